@@ -1,0 +1,229 @@
+"""The rasterizer's entry points: checks, batching and the choice of blend."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxrecon.render import layout as layouts
+from jaxrecon.render.blends import CUT_OFF, Blend, Hard, Layered
+from jaxrecon.render.compositing import Compositor, composite
+from jaxrecon.render.layout import Layout, take
+from jaxrecon.render.search import Fragments, nearest_faces
+from jaxrecon.render.shading import Shader, Surface, shade, without_undrawable
+from jaxrecon.render.textures import Texture
+from jaxrecon.render.triangles import locate
+
+_ITEM_AXES = {"points": 2, "faces": 2, "attributes": 2, "texture": 3, "uv": 2, "uv_faces": 2}
+
+
+class Picture(NamedTuple):
+    """A render."""
+
+    image: Float[Array, "... height width channels"]  # Over the background, which is zero unless one was given.
+    alpha: Float[Array, "... height width"]
+
+
+class VisibleFaces(NamedTuple):
+    """What each pixel's centre sees. All three are -1 on the background."""
+
+    face_index: Int[Array, "... height width"]
+    depth: Float[Array, "... height width"]
+    barycentrics: Float[Array, "... height width 3"]
+
+
+def rasterize(
+    points: Float[ArrayLike, "... v 3"],
+    faces: Int[ArrayLike, "... f 3"],
+    attributes: Float[ArrayLike, "... v c"] | None = None,
+    size: tuple[int, int] = (64, 64),
+    sigma: float = 1e-4,
+    perspective: bool = True,
+    *,
+    texture: Texture | None = None,
+    shader: Callable[[Float[Array, "n c"]], Float[Array, "n channels"]] | None = None,
+    blend: Blend = Layered(),  # noqa: B008, RUF100 - frozen.
+    background: Float[ArrayLike, "..."] | None = None,
+) -> Picture:
+    """Draws projected triangles, differentiably and with no limit on the faces in a pixel.
+
+    Leading batch axes of all arrays broadcast. Both sides of a face are drawn. Faces without area, with a
+    corner that is not finite or with a depth that is not positive are left out, so (0, 0, 0) pads `faces`.
+
+    Args:
+        points: Column and row in pixels (from the top-left corner, centres at +0.5), and depth.
+        faces: Rows of `points`.
+        attributes: Values to interpolate, one row a vertex.
+        size: (Height, width) in pixels.
+        sigma: Softness of edges, as a squared distance where the picture's shorter side spans 2.
+        perspective: Whether interpolation is corrected for perspective.
+        texture: Its channels come before those of `attributes`.
+        shader: Maps rows of interpolated channels, each by itself, to rows of output channels. Arrays that it
+            closes over receive gradients.
+        blend: `Layered()`, `Softmax()` or `Hard()`.
+        background: Broadcasts against the image.
+    """
+    if not isinstance(blend, Hard) and not sigma > 0:
+        raise ValueError(f"sigma must be positive, got {sigma}. For sharp edges pass blend=Hard().")
+    arrays = {"points": points, "faces": faces, "attributes": attributes}
+    if texture is not None:
+        arrays |= {"texture": texture.image, "uv": texture.uv}
+        arrays["uv_faces"] = faces if texture.faces is None else texture.faces
+    inputs = _checked(arrays, size)
+    shader_arrays: list[Array] = []
+    open_shader: Shader = _unshaded
+    if shader is not None:
+        channels = sum(inputs[name].shape[-1] for name in ("texture", "attributes") if name in inputs)
+        one_row, shader_arrays = jax.closure_convert(lambda row: shader(row[None])[0], jnp.zeros(channels, jnp.float32))
+        open_shader = _each_row(one_row, len(shader_arrays))
+    sigma_pixels = 0.0 if isinstance(blend, Hard) else float(sigma) * (min(size) / 2) ** 2
+    layout = _layout(inputs, size, math.sqrt(CUT_OFF * sigma_pixels))
+    pixels = _draw(inputs, shader_arrays, layout, blend, open_shader, sigma_pixels, bool(perspective))
+    image = pixels[..., :-2]
+    if background is not None:
+        image += (1 - pixels[..., -2:-1]) * jnp.asarray(background, jnp.float32)
+    return Picture(image, pixels[..., -1])
+
+
+def visible_faces(
+    points: Float[ArrayLike, "... v 3"],
+    faces: Int[ArrayLike, "... f 3"],
+    size: tuple[int, int] = (64, 64),
+    perspective: bool = True,
+) -> VisibleFaces:
+    """The nearest face at each pixel's centre; of two equally near, the first. Arguments are as in `rasterize`."""
+    inputs = _checked({"points": points, "faces": faces}, size)
+    return _visible_faces(inputs, _layout(inputs, size, 0.0), bool(perspective))
+
+
+def _unshaded(values: Array) -> Array:
+    return values
+
+
+@functools.lru_cache(maxsize=64)  # The same shader then finds its compiled code again.
+def _each_row(shader: Shader, shared_arrays: int) -> Shader:
+    return jax.vmap(shader, in_axes=(0, *[None] * shared_arrays))
+
+
+def _checked(arrays: dict[str, Any], size: tuple[int, int]) -> dict[str, Array]:
+    """The given arrays as float32 and int32, or a `ValueError` that says which one is wrong."""
+    arrays = {name: value for name, value in arrays.items() if value is not None}
+    arrays = {name: value if isinstance(value, jax.Array) else np.asarray(value) for name, value in arrays.items()}
+    if len(size) != 2 or min(size) < 1 or math.prod(size) > layouts.MAX_PIXELS:
+        raise ValueError(f"size must be (height, width) with 1 to {layouts.MAX_PIXELS:,} pixels, got {size}.")
+    for name, array in arrays.items():
+        columns = {"points": 3, "faces": 3, "uv": 2, "uv_faces": 3}.get(name)
+        if array.ndim < _ITEM_AXES[name] or columns not in (None, array.shape[-1]):
+            wanted = "height, width" if name == "texture" else "rows"
+            raise ValueError(f"{name} must have the shape [..., {wanted}, {columns or 'channels'}], got {array.shape}.")
+    for name, other in (("attributes", "points"), ("uv_faces", "faces")):
+        if name in arrays and arrays[name].shape[-2] != arrays[other].shape[-2]:
+            raise ValueError(f"{name} has {arrays[name].shape[-2]} rows, but {other} has {arrays[other].shape[-2]}.")
+    if arrays["faces"].shape[-2] > layouts.MAX_FACES:
+        raise ValueError(f"At most {layouts.MAX_FACES:,} faces can be drawn, got {arrays['faces'].shape[-2]:,}.")
+    for name, table in (("faces", "points"), ("uv_faces", "uv")):
+        if name in arrays:
+            _check_indices(name, arrays[name], table, arrays[table].shape[-2])
+    return {name: jnp.asarray(x, jnp.int32 if name.endswith("faces") else jnp.float32) for name, x in arrays.items()}
+
+
+def _check_indices(name: str, indices: Any, table: str, rows: int) -> None:
+    if not jnp.issubdtype(indices.dtype, jnp.integer):
+        raise ValueError(f"{name} must hold integers, got {indices.dtype}.")
+    if indices.size and not isinstance(indices, jax.core.Tracer):
+        low, high = np.asarray(indices).min(), np.asarray(indices).max()
+        if low < 0 or high >= rows:
+            raise ValueError(f"{name} holds indices from {low} to {high}, but {table} has {rows} rows, counted from 0.")
+
+
+def _batch_shape(inputs: dict[str, Array]) -> tuple[int, ...]:
+    return jnp.broadcast_shapes(*(array.shape[: -_ITEM_AXES[name]] for name, array in inputs.items()))
+
+
+def _layout(inputs: dict[str, Array], size: tuple[int, int], blur: float) -> Layout:
+    height, width = map(int, size)
+    return layouts.plan(math.prod(_batch_shape(inputs)), max(inputs["faces"].shape[-2], 2), (height, width), blur)
+
+
+def _map_groups(draw: Callable[[dict[str, Array]], Any], inputs: dict[str, Array], layout: Layout) -> Any:
+    """Calls `draw` on each group of pictures, and gives its rows of pixels the batch's and the picture's axes."""
+    batch = _batch_shape(inputs)
+    shared, grouped = {}, {}
+    for name, array in inputs.items():
+        item = array.shape[-_ITEM_AXES[name] :]
+        if array.ndim == len(item):
+            shared[name] = array[None]  # Not copied for each picture: a texture can be large.
+        else:
+            grouped[name] = jnp.broadcast_to(array, batch + item).reshape(-1, layout.pictures, *item)
+    drawn = jax.lax.map(lambda group: draw(shared | group), grouped) if grouped else draw(shared)
+    row_axes = 2 if grouped else 1
+    return jax.tree.map(lambda x: x.reshape(*batch, layout.height, layout.width, *x.shape[row_axes:]), drawn)
+
+
+def _at_corners(table: Float[Array, "g v c"], faces: Int[Array, "g f 3"], layout: Layout) -> Float[Array, "n 3 c"]:
+    """Rows of `table` for the corners of all the faces in a group."""
+    if not faces.shape[1]:
+        return jnp.zeros((layout.pictures * layout.faces, 3, table.shape[2]), jnp.float32)
+    faces = jnp.pad(faces, ((0, 0), (0, layout.faces - faces.shape[1]), (0, 0)))
+    rows = faces + (jnp.arange(layout.pictures, dtype=jnp.int32) % len(table) * table.shape[1])[:, None, None]
+    return take(table.reshape(-1, table.shape[2]), rows.reshape(-1, 3))
+
+
+def _corners(group: dict[str, Array], layout: Layout) -> Float[Array, "n 3 3"]:
+    faces = group["faces"]
+    # Traced indices could not be checked. A face that names a missing vertex becomes padding.
+    named = ((faces >= 0) & (faces < group["points"].shape[1])).all(-1, keepdims=True)
+    return without_undrawable(_at_corners(group["points"], jnp.where(named, faces, 0), layout))
+
+
+def _nearest_fragments(corners: Array, layout: Layout, perspective: bool) -> tuple[Fragments, Array]:
+    """One fragment a pixel, and whether it is real."""
+    face, _ = nearest_faces(jax.lax.stop_gradient(corners), layout, perspective)
+    return Fragments(face, jnp.arange(layout.pixels, dtype=jnp.int32)), face < len(corners)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6))
+def _draw(
+    inputs: dict[str, Array],
+    shader_arrays: list[Array],
+    layout: Layout,
+    blend: Blend,
+    shader: Shader,
+    sigma: float,
+    perspective: bool,
+) -> Float[Array, "... height width channels+2"]:
+    """The colour, its total weight and alpha."""
+
+    def draw_group(group: dict[str, Array]) -> Array:
+        corners = _corners(group, layout)
+        tables = (("uv", "uv_faces"), ("attributes", "faces"))
+        values = [_at_corners(group[table], group[faces], layout) for table, faces in tables if table in group]
+        surface = Surface(corners, jnp.concatenate([corners[..., :0], *values], -1), group.get("texture"), shader_arrays)
+        if isinstance(blend, Hard):
+            fragments, covered = _nearest_fragments(corners, layout, perspective)
+            _, colour = shade(surface, fragments, shader, layout, perspective)
+            return jnp.where(covered[:, None], jnp.pad(colour, ((0, 0), (0, 2)), constant_values=1), 0)
+        compositor = Compositor(layout=layout, blend=blend, shader=shader, sigma=sigma, perspective=perspective)
+        return composite(compositor, surface)
+
+    return _map_groups(draw_group, inputs, layout)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _visible_faces(inputs: dict[str, Array], layout: Layout, perspective: bool) -> VisibleFaces:
+    def draw_group(group: dict[str, Array]) -> VisibleFaces:
+        corners = _corners(group, layout)
+        (face, pixel), covered = _nearest_fragments(corners, layout, perspective)
+        hit = locate(corners, face, *layout.column_and_row(pixel), perspective)
+        return VisibleFaces(
+            jnp.where(covered, face % layout.faces, -1),
+            jnp.where(covered, hit.depth, -1),
+            jnp.where(covered[:, None], jnp.stack(hit.weights, axis=1), -1),
+        )
+
+    return _map_groups(draw_group, inputs, layout)
