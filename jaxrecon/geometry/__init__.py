@@ -1,0 +1,1 @@
+"""Cameras, meshes and point sets, as pure functions of arrays."""
