@@ -1,0 +1,1 @@
+"""Readers of users' files, tfds builders, generators and the Grain pipeline."""

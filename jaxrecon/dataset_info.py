@@ -1,0 +1,27 @@
+"""What a data set says about itself. Methods are sized from it, and runs keep a copy."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Framing:
+    """How the training pictures frame their objects, in shares of the picture's side."""
+
+    usual_extent: float  # The median of the longer side of the mask's box.
+    least_extent: float
+    most_extent: float
+    most_offset: float  # Of the box's centre from the picture's, along either axis.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DatasetInfo:
+    """Stored as `dataset.json`."""
+
+    kind: str
+    category: str
+    part_names: tuple[str, ...]  # Part k is label k in 3D, and k + 1 in a part mask.
+    image_size: int
+    objects: dict[str, int]  # Counts, by split.
+    views: dict[str, int]
+    framing: Framing
+    fingerprint: str  # A hash of the views, which tells data sets apart wherever they lie.

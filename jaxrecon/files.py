@@ -1,0 +1,44 @@
+"""The small JSON files that describe data sets and runs."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxrecon.errors import InputError
+
+FORMAT = 1
+type PathLike = str | os.PathLike[str]
+
+
+def absolute(path: PathLike) -> Path:
+    """With `~` expanded, so that a later change of directory does not move it."""
+    return Path(path).expanduser().resolve()
+
+
+def is_vacant(folder: Path) -> bool:
+    """Whether `folder` is missing, or holds only hidden files such as `.DS_Store`."""
+    return not folder.exists() or (folder.is_dir() and all(entry.name.startswith(".") for entry in folder.iterdir()))
+
+
+def write_description(path: Path, fields: dict[str, Any]) -> None:
+    """Replaces `path` whole or not at all."""
+    draft = path.with_name(f".{path.name}.partial")
+    draft.write_text(json.dumps({"format": FORMAT, **fields}, indent=2) + "\n", encoding="utf-8")
+    draft.replace(path)
+
+
+def read_description(path: Path, what: str, maker: str) -> dict[str, Any]:
+    """Reads the file that marks a folder as a `what`, which the command `maker` makes."""
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent}. Make a {what} with `{maker}`.")
+    if not path.is_file():
+        raise InputError(f"{path.parent} is not a {what}: it has no {path.name}. Make one with `{maker}`.")
+    try:
+        fields = json.loads(path.read_bytes())
+        version = fields.pop("format")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged, or was not written by jaxrecon ({error!r}).") from error
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version}, and this jaxrecon reads format {FORMAT}. Upgrade jaxrecon.")
+    return fields
