@@ -1,5 +1,9 @@
-"""The one exception that stands for a user's mistake."""
+"""The exceptions whose message is all that a user needs. The command line prints them without a traceback."""
 
 
 class InputError(ValueError):
-    """A file, name or setting that cannot be used. The command line prints its message, without a traceback."""
+    """A file, name or setting that cannot be used."""
+
+
+class TrainingError(ArithmeticError):
+    """A loss or a gradient stopped being finite."""

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, UInt8
 
 from jaxrecon.data.source import LabelledMesh
 from jaxrecon.geometry.cameras import Camera, orbit
-from jaxrecon.geometry.meshes import face_normals, pad_rows
+from jaxrecon.geometry.meshes import pad_rows, triangle_normals
 from jaxrecon.render import visible_faces
 
 VIEWS = 24
@@ -43,7 +43,7 @@ def _render(
     vertices: Float[Array, "v 3"], faces: Int[Array, "f 3"], labels: Int[Array, " f"], colour: Array, cameras: Camera
 ) -> tuple[Array, Array, Array]:
     height, width = cameras.size
-    normals = face_normals(vertices, faces)
+    normals = triangle_normals(vertices[faces])
 
     def draw(camera: Camera) -> tuple[Array, Array, Array]:
         fine = camera.resize((2 * height, 2 * width))

@@ -38,9 +38,13 @@ class Camera:
     size: tuple[int, int] = dataclasses.field(metadata={"static": True})  # (Height, width).
     orthographic: bool = dataclasses.field(default=False, metadata={"static": True})
 
+    def turn(self, vectors: Float[ArrayLike, "... n 3"]) -> Float[Array, "... n 3"]:
+        """World directions in the camera's frame."""
+        return _matmul(vectors, jnp.swapaxes(self.rotation, -1, -2))
+
     def to_camera(self, points: Float[ArrayLike, "... n 3"]) -> Float[Array, "... n 3"]:
         """World points in the camera's frame."""
-        return _matmul(points, jnp.swapaxes(self.rotation, -1, -2)) + self.translation[..., None, :]
+        return self.turn(points) + self.translation[..., None, :]
 
     def to_world(self, points: Float[ArrayLike, "... n 3"]) -> Float[Array, "... n 3"]:
         """The inverse of `to_camera`."""

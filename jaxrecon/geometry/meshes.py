@@ -35,7 +35,7 @@ def subdivide_values(values: Float[ArrayLike, "... v c"], faces: Int[np.ndarray,
 def safe_norm(vectors: Float[Array, "... c"]) -> Float[Array, "..."]:
     """The Euclidean norm, with a gradient of zero at zero."""
     squared = (vectors**2).sum(-1)
-    usable = squared > 1e-30
+    usable = squared > 1e-24
     return jnp.where(usable, jnp.sqrt(jnp.where(usable, squared, 1)), 0)
 
 
@@ -45,16 +45,17 @@ def normalize(vectors: Float[Array, "... c"]) -> Float[Array, "... c"]:
     return vectors / jnp.where(norm > 0, norm, 1)
 
 
-def face_normals(vertices: Float[Array, "... v 3"], faces: Int[ArrayLike, "f 3"]) -> Float[Array, "... f 3"]:
-    """Unit normals, which point to where the face winds counter-clockwise. Zero for a face without area."""
-    a, b, c = jnp.unstack(vertices[..., faces, :], axis=-2)
-    return normalize(jnp.cross(b - a, c - a))
+def triangle_normals(corners: Float[Array, "... 3 3"]) -> Float[Array, "... 3"]:
+    """Unit normals, which point to where the corners wind counter-clockwise. Zero for a triangle without area."""
+    a, b, c = jnp.unstack(corners, axis=-2)
+    # Unit edges, so that the product neither overflows nor vanishes at any scale.
+    return normalize(jnp.cross(normalize(b - a), normalize(c - a)))
 
 
 def normal_consistency(vertices: Float[Array, "... v 3"], faces: Int[np.ndarray, "f 3"]) -> Float[Array, "..."]:
     """The mean of 1 - cos(angle between normals) over pairs of faces that share an edge."""
     first, second = trimesh.graph.face_adjacency(faces).T
-    normals = face_normals(vertices, faces)
+    normals = triangle_normals(vertices[..., faces, :])
     return 1 - (normals[..., first, :] * normals[..., second, :]).sum(-1).mean(-1)
 
 

@@ -23,9 +23,14 @@ def to_unit_cube(points: Points) -> Points:
     return (points - (low + high) / 2) / (high - low).max()
 
 
+def search_tree(points: Points) -> KDTree:
+    """A tree that is quick to build, and to query from far off a surface."""
+    return KDTree(points, balanced_tree=False, compact_nodes=False)
+
+
 def nearest(queries: Points, points: Points) -> tuple[Float[np.ndarray, " n"], Int[np.ndarray, " n"]]:
     """For each query, the distance to the nearest of `points`, and its index."""
-    return KDTree(points, balanced_tree=False, compact_nodes=False).query(queries)
+    return search_tree(points).query(queries)
 
 
 def sample_surface(

@@ -75,5 +75,6 @@ class Hard:
     """Only the nearest face that covers the pixel's centre. Outlines carry no gradient, and `sigma` is unused."""
 
 
+LAYERED = Layered()
 type SoftBlend = Layered | Softmax
 type Blend = SoftBlend | Hard

@@ -7,19 +7,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrecon.render import layout as layouts
-from jaxrecon.render.blends import CUT_OFF, Blend, Hard, Layered
+from jaxrecon.render.blends import CUT_OFF, LAYERED, Blend, Hard
 from jaxrecon.render.compositing import Compositor, composite
+from jaxrecon.render.inputs import ITEM_AXES, Inputs, batch_shape, checked, existing_faces
 from jaxrecon.render.layout import Layout, take
 from jaxrecon.render.search import Fragments, nearest_faces
 from jaxrecon.render.shading import Shader, Surface, shade, without_undrawable
 from jaxrecon.render.textures import Texture
 from jaxrecon.render.triangles import locate
-
-_ITEM_AXES = {"points": 2, "faces": 2, "attributes": 2, "texture": 3, "uv": 2, "uv_faces": 2}
 
 
 class Picture(NamedTuple):
@@ -47,7 +45,7 @@ def rasterize(
     *,
     texture: Texture | None = None,
     shader: Callable[[Float[Array, "n c"]], Float[Array, "n channels"]] | None = None,
-    blend: Blend = Layered(),  # noqa: B008, RUF100 - frozen.
+    blend: Blend = LAYERED,
     background: Float[ArrayLike, "..."] | None = None,
 ) -> Picture:
     """Draws projected triangles, differentiably and with no limit on the faces in a pixel.
@@ -70,17 +68,12 @@ def rasterize(
     """
     if not isinstance(blend, Hard) and not sigma > 0:
         raise ValueError(f"sigma must be positive, got {sigma}. For sharp edges pass blend=Hard().")
-    arrays = {"points": points, "faces": faces, "attributes": attributes}
-    if texture is not None:
-        arrays |= {"texture": texture.image, "uv": texture.uv}
-        arrays["uv_faces"] = faces if texture.faces is None else texture.faces
-    inputs = _checked(arrays, size)
+    inputs = checked(size, texture, points=points, faces=faces, attributes=attributes)
     shader_arrays: list[Array] = []
     open_shader: Shader = _unshaded
     if shader is not None:
         channels = sum(inputs[name].shape[-1] for name in ("texture", "attributes") if name in inputs)
-        one_row, shader_arrays = jax.closure_convert(lambda row: shader(row[None])[0], jnp.zeros(channels, jnp.float32))
-        open_shader = _each_row(one_row, len(shader_arrays))
+        open_shader, shader_arrays = _opened(shader, channels)
     sigma_pixels = 0.0 if isinstance(blend, Hard) else float(sigma) * (min(size) / 2) ** 2
     layout = _layout(inputs, size, math.sqrt(CUT_OFF * sigma_pixels))
     pixels = _draw(inputs, shader_arrays, layout, blend, open_shader, sigma_pixels, bool(perspective))
@@ -97,7 +90,7 @@ def visible_faces(
     perspective: bool = True,
 ) -> VisibleFaces:
     """The nearest face at each pixel's centre; of two equally near, the first. Arguments are as in `rasterize`."""
-    inputs = _checked({"points": points, "faces": faces}, size)
+    inputs = checked(size, points=points, faces=faces)
     return _visible_faces(inputs, _layout(inputs, size, 0.0), bool(perspective))
 
 
@@ -105,57 +98,30 @@ def _unshaded(values: Array) -> Array:
     return values
 
 
-@functools.lru_cache(maxsize=64)  # The same shader then finds its compiled code again.
-def _each_row(shader: Shader, shared_arrays: int) -> Shader:
-    return jax.vmap(shader, in_axes=(0, *[None] * shared_arrays))
+def _opened(shader: Callable[[Array], Array], channels: int) -> tuple[Shader, list[Array]]:
+    """Turns the arrays that `shader` closes over into arguments, which a custom gradient can reach."""
+    traced = jax.make_jaxpr(lambda row: shader(row[None])[0])(jax.ShapeDtypeStruct((channels,), jnp.float32))
+    if [len(output.shape) for output in traced.out_avals] != [1]:
+        raise ValueError(f"A shader must map an array [n, {channels}] to one array [n, channels].")
+    jaxpr = traced.jaxpr
+
+    def open_shader(rows: Array, *arrays: Array) -> Array:
+        return jax.vmap(lambda row: jax.core.eval_jaxpr(jaxpr, arrays, row)[0])(rows).astype(jnp.float32)
+
+    return open_shader, [jnp.asarray(array) for array in traced.consts]
 
 
-def _checked(arrays: dict[str, Any], size: tuple[int, int]) -> dict[str, Array]:
-    """The given arrays as float32 and int32, or a `ValueError` that says which one is wrong."""
-    arrays = {name: value for name, value in arrays.items() if value is not None}
-    arrays = {name: value if isinstance(value, jax.Array) else np.asarray(value) for name, value in arrays.items()}
-    if len(size) != 2 or min(size) < 1 or math.prod(size) > layouts.MAX_PIXELS:
-        raise ValueError(f"size must be (height, width) with 1 to {layouts.MAX_PIXELS:,} pixels, got {size}.")
-    for name, array in arrays.items():
-        columns = {"points": 3, "faces": 3, "uv": 2, "uv_faces": 3}.get(name)
-        if array.ndim < _ITEM_AXES[name] or columns not in (None, array.shape[-1]):
-            wanted = "height, width" if name == "texture" else "rows"
-            raise ValueError(f"{name} must have the shape [..., {wanted}, {columns or 'channels'}], got {array.shape}.")
-    for name, other in (("attributes", "points"), ("uv_faces", "faces")):
-        if name in arrays and arrays[name].shape[-2] != arrays[other].shape[-2]:
-            raise ValueError(f"{name} has {arrays[name].shape[-2]} rows, but {other} has {arrays[other].shape[-2]}.")
-    if arrays["faces"].shape[-2] > layouts.MAX_FACES:
-        raise ValueError(f"At most {layouts.MAX_FACES:,} faces can be drawn, got {arrays['faces'].shape[-2]:,}.")
-    for name, table in (("faces", "points"), ("uv_faces", "uv")):
-        if name in arrays:
-            _check_indices(name, arrays[name], table, arrays[table].shape[-2])
-    return {name: jnp.asarray(x, jnp.int32 if name.endswith("faces") else jnp.float32) for name, x in arrays.items()}
-
-
-def _check_indices(name: str, indices: Any, table: str, rows: int) -> None:
-    if not jnp.issubdtype(indices.dtype, jnp.integer):
-        raise ValueError(f"{name} must hold integers, got {indices.dtype}.")
-    if indices.size and not isinstance(indices, jax.core.Tracer):
-        low, high = np.asarray(indices).min(), np.asarray(indices).max()
-        if low < 0 or high >= rows:
-            raise ValueError(f"{name} holds indices from {low} to {high}, but {table} has {rows} rows, counted from 0.")
-
-
-def _batch_shape(inputs: dict[str, Array]) -> tuple[int, ...]:
-    return jnp.broadcast_shapes(*(array.shape[: -_ITEM_AXES[name]] for name, array in inputs.items()))
-
-
-def _layout(inputs: dict[str, Array], size: tuple[int, int], blur: float) -> Layout:
+def _layout(inputs: Inputs, size: tuple[int, int], blur: float) -> Layout:
     height, width = map(int, size)
-    return layouts.plan(math.prod(_batch_shape(inputs)), max(inputs["faces"].shape[-2], 2), (height, width), blur)
+    return layouts.plan(math.prod(batch_shape(inputs)), max(inputs["faces"].shape[-2], 2), (height, width), blur)
 
 
-def _map_groups(draw: Callable[[dict[str, Array]], Any], inputs: dict[str, Array], layout: Layout) -> Any:
+def _map_groups(draw: Callable[[Inputs], Any], inputs: Inputs, layout: Layout) -> Any:
     """Calls `draw` on each group of pictures, and gives its rows of pixels the batch's and the picture's axes."""
-    batch = _batch_shape(inputs)
+    batch = batch_shape(inputs)
     shared, grouped = {}, {}
     for name, array in inputs.items():
-        item = array.shape[-_ITEM_AXES[name] :]
+        item = array.shape[-ITEM_AXES[name] :]
         if array.ndim == len(item):
             shared[name] = array[None]  # Not copied for each picture: a texture can be large.
         else:
@@ -174,11 +140,8 @@ def _at_corners(table: Float[Array, "g v c"], faces: Int[Array, "g f 3"], layout
     return take(table.reshape(-1, table.shape[2]), rows.reshape(-1, 3))
 
 
-def _corners(group: dict[str, Array], layout: Layout) -> Float[Array, "n 3 3"]:
-    faces = group["faces"]
-    # Traced indices could not be checked. A face that names a missing vertex becomes padding.
-    named = ((faces >= 0) & (faces < group["points"].shape[1])).all(-1, keepdims=True)
-    return without_undrawable(_at_corners(group["points"], jnp.where(named, faces, 0), layout))
+def _corners(group: Inputs, layout: Layout) -> Float[Array, "n 3 3"]:
+    return without_undrawable(_at_corners(group["points"], existing_faces(group), layout))
 
 
 def _nearest_fragments(corners: Array, layout: Layout, perspective: bool) -> tuple[Fragments, Array]:
@@ -189,7 +152,7 @@ def _nearest_fragments(corners: Array, layout: Layout, perspective: bool) -> tup
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6))
 def _draw(
-    inputs: dict[str, Array],
+    inputs: Inputs,
     shader_arrays: list[Array],
     layout: Layout,
     blend: Blend,
@@ -199,7 +162,7 @@ def _draw(
 ) -> Float[Array, "... height width channels+2"]:
     """The colour, its total weight and alpha."""
 
-    def draw_group(group: dict[str, Array]) -> Array:
+    def draw_group(group: Inputs) -> Array:
         corners = _corners(group, layout)
         tables = (("uv", "uv_faces"), ("attributes", "faces"))
         values = [_at_corners(group[table], group[faces], layout) for table, faces in tables if table in group]
@@ -215,8 +178,8 @@ def _draw(
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _visible_faces(inputs: dict[str, Array], layout: Layout, perspective: bool) -> VisibleFaces:
-    def draw_group(group: dict[str, Array]) -> VisibleFaces:
+def _visible_faces(inputs: Inputs, layout: Layout, perspective: bool) -> VisibleFaces:
+    def draw_group(group: Inputs) -> VisibleFaces:
         corners = _corners(group, layout)
         (face, pixel), covered = _nearest_fragments(corners, layout, perspective)
         hit = locate(corners, face, *layout.column_and_row(pixel), perspective)

@@ -1,9 +1,10 @@
 """UV textures."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrecon.render.layout import take
@@ -18,6 +19,12 @@ class Texture(NamedTuple):
     image: Float[ArrayLike, "... height width channels"]
     uv: Float[ArrayLike, "... t 2"]
     faces: Int[ArrayLike, "... f 3"] | None = None  # Rows of `uv`, as in an OBJ file. None: one row a vertex.
+
+    @classmethod
+    def from_corners(cls, image: Float[ArrayLike, "... height width channels"], uv: Float[Any, "... f 3 2"]) -> "Texture":
+        """With a UV of its own for each corner of each face."""
+        corners = 3 * uv.shape[-3]
+        return cls(image, uv.reshape(*uv.shape[:-3], corners, 2), np.arange(corners).reshape(-1, 3))
 
 
 def sample_texture(

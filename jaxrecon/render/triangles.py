@@ -37,12 +37,14 @@ def drawable(corners: Float[Array, "f 3 3"]) -> Bool[Array, " f"]:
     return has_area & jnp.isfinite(corners).all((1, 2)) & (corners[:, :, 2] > 0).all(1)
 
 
-def _squared_distance_to_segment(ax: Array, ay: Array, bx: Array, by: Array) -> Array:
-    """From the origin."""
-    dx, dy = bx - ax, by - ay
-    # The distance is stationary in the foot's position, so that needs no gradient.
-    along = jax.lax.stop_gradient(jnp.clip(-(ax * dx + ay * dy) / jnp.maximum(dx * dx + dy * dy, _TINY), 0, 1))
-    return (ax + along * dx) ** 2 + (ay + along * dy) ** 2
+def _squared_distance_to_segment(ax: Array, ay: Array, bx: Array, by: Array, dx: Array, dy: Array) -> Array:
+    """From the origin to the segment from a to b, whose difference is d."""
+    # Measured from the nearer end: the other may be millions of pixels away, on a face cut at the camera.
+    from_a = ax * ax + ay * ay < bx * bx + by * by
+    x, y = jnp.where(from_a, ax, -bx), jnp.where(from_a, ay, -by)
+    inverse_length = jax.lax.rsqrt(dx * dx + dy * dy + _TINY**2)
+    dx, dy = dx * inverse_length, dy * inverse_length
+    return (x * dy - y * dx) ** 2 + jax.nn.relu(x * dx + y * dy) ** 2
 
 
 def locate(corners: Float[Array, "f 3 3"], face: Array, column: Array, row: Array, perspective: bool) -> Hit:
@@ -50,6 +52,7 @@ def locate(corners: Float[Array, "f 3 3"], face: Array, column: Array, row: Arra
     coordinates = take_apart(corners, face)
     x, y, z = coordinates[0::3], coordinates[1::3], coordinates[2::3]
     winding = jnp.where(jnp.greater(*_area_products(x, y)), 1.0, -1.0)
+    sides = [(x[b] - x[a], y[b] - y[a]) for a, b in _OPPOSITE_EDGES]
     # Relative to the pixel, which avoids cancellation.
     x, y = [value - (column + 0.5) for value in x], [value - (row + 0.5) for value in y]
 
@@ -69,7 +72,10 @@ def locate(corners: Float[Array, "f 3 3"], face: Array, column: Array, row: Arra
     weights = tuple(share * normaliser for share in shares)
     # Written so that a face square to the camera has exactly one depth, and none is nearer than a corner.
     rise = [weight * (depth - nearest) for weight, depth in zip(weights, z, strict=True)]
-    edges = [_squared_distance_to_segment(x[a], y[a], x[b], y[b]) for a, b in _OPPOSITE_EDGES]
+    edges = [
+        _squared_distance_to_segment(x[a], y[a], x[b], y[b], *side)
+        for (a, b), side in zip(_OPPOSITE_EDGES, sides, strict=True)
+    ]
     return Hit(
         inside, weights, nearest + (rise[0] + rise[1] + rise[2]), jnp.minimum(jnp.minimum(edges[0], edges[1]), edges[2])
     )

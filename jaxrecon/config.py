@@ -1,0 +1,85 @@
+"""The settings of a run that every method shares."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, Literal
+
+from jaxrecon.dataset_info import DatasetInfo
+from jaxrecon.errors import InputError
+
+
+
+def require(settings: Any, names: str, least: float, most: float = math.inf) -> None:
+    """Refuses any of the space-separated settings that is, or holds, a number outside the closed range."""
+    for name in names.split():
+        value = getattr(settings, name)
+        if not all(least <= x <= most and math.isfinite(x) for x in (value if isinstance(value, tuple) else [value])):
+            allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise InputError(f"The setting {name} must be {allowed}, got {value}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MethodConfig(abc.ABC):
+    """The base of every method's settings."""
+
+    @abc.abstractmethod
+    def build(self, data: DatasetInfo) -> Any:
+        """The `jaxrecon.methods.Method` with these settings, sized for `data`."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimiserConfig:
+    """Adam and its learning rate. Moments in a run are shares of its steps."""
+
+    learning_rate: float = 1e-4
+    warm_up: float = 0.0
+    """The share of the run over which the rate rises from zero."""
+    decay: Literal["drop", "cosine"] = "drop"
+    """Whether the rate falls at `drop_at`, or smoothly over the run."""
+    drop_at: float = 1.0
+    final_factor: float = 0.2
+    """What the rate has been multiplied by in the end."""
+    clip_norm: float = 0.0
+    """The largest norm of a gradient. 0 for no limit."""
+
+    def __post_init__(self) -> None:
+        require(self, "learning_rate clip_norm drop_at", 0)
+        require(self, "warm_up final_factor", 0, 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReportingConfig:
+    """How often a run writes. These never change what it learns."""
+
+    log_every: int = 50
+    """Steps averaged into a line of the logs."""
+    picture_every: int = 1000
+    """Steps between picture sheets."""
+    save_every: int = 1000
+    """Steps between checkpoints."""
+
+    def __post_init__(self) -> None:
+        require(self, "log_every picture_every save_every", 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """Everything that defines a run. Start from `jaxrecon.preset`."""
+
+    data: str
+    """A folder made by `jaxrecon data`."""
+    out: str
+    """The run's folder. If it holds a run with the same settings, that run continues."""
+    method: MethodConfig
+    steps: int
+    """Of all phases together. Stages and the learning rate stretch to fit."""
+    batch_size: int = 32
+    """Over all devices together."""
+    seed: int = 0
+    optimiser: OptimiserConfig = OptimiserConfig()
+    reporting: ReportingConfig = ReportingConfig()
+
+    def __post_init__(self) -> None:
+        require(self, "steps batch_size", 1, 2**31 - 1)
+        require(self, "seed", 0, 2**31 - 1)

@@ -1,0 +1,1 @@
+"""Alignment, metrics and the protocol that combines them."""

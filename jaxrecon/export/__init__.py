@@ -1,0 +1,1 @@
+"""Meshes and pictures for people to look at."""

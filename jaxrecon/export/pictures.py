@@ -1,0 +1,62 @@
+"""Picture sheets."""
+
+import colorsys
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+from PIL import Image, ImageDraw
+
+from jaxrecon.geometry.cameras import Camera, azimuth_of, orbit
+from jaxrecon.part_mesh import PartMesh
+from jaxrecon.render import Hard, Lambert, Mesh, Texture, render_mesh
+
+_TILE = 128
+_HEADER = 16
+_COLUMNS = ("input", "render", "parts", "another view", "its parts")
+_TURN = 100.0  # Degrees to the other view.
+
+
+def part_colours(count: int) -> Float[np.ndarray, "count 3"]:
+    """Hues a golden angle apart, which stay distinct for any number of parts."""
+    return np.array([colorsys.hsv_to_rgb(index * 0.381966 % 1, 0.7, 0.95) for index in range(count)], np.float32)
+
+
+def picture_sheet(images: Sequence[np.ndarray] | np.ndarray, meshes: Sequence[PartMesh]) -> Image.Image:
+    """A row for each picture: itself, then its mesh in colour and in parts, from its own camera and from another."""
+    sheet = Image.new("RGB", (len(_COLUMNS) * _TILE, len(meshes) * _TILE + 2 * _HEADER), "white")
+    for row, (image, mesh) in enumerate(zip(images, meshes, strict=True)):
+        texture = Texture.from_corners(mesh.texture, mesh.uv)
+        tiles = _draw(Mesh(mesh.vertices, mesh.faces, mesh.part_weights, texture), mesh.camera)
+        top = _HEADER + row * _TILE
+        sheet.paste(Image.fromarray(image).resize((_TILE, _TILE), Image.Resampling.NEAREST), (0, top))
+        sheet.paste(Image.fromarray(np.hstack(np.asarray(tiles))), (_TILE, top))
+    pen = ImageDraw.Draw(sheet)
+    for column, title in enumerate(_COLUMNS):
+        pen.text(((column + 0.5) * _TILE, 2), title, fill="black", anchor="ma")
+    names, left, top = meshes[0].part_names, 4.0, sheet.height - _HEADER + 2
+    for name, colour in zip(names, part_colours(len(names)), strict=True):
+        pen.rectangle((left, top, left + 10, top + 10), fill=tuple((255 * colour).astype(int).tolist()))
+        pen.text((left + 14, top), name, fill="black")
+        left += 26 + pen.textlength(name)
+    return sheet
+
+
+@jax.jit
+def _draw(mesh: Mesh, camera: Camera) -> UInt8[Array, "4 tile tile 3"]:
+    own = camera.resize((_TILE, _TILE))
+    other = orbit(azimuth_of(own.rotation) + _TURN, 20.0, size=own.size)
+    cameras = jax.tree.map(lambda *pair: jnp.stack(pair), own, dataclasses.replace(other, intrinsics=own.intrinsics))
+    palette = jnp.asarray(part_colours(jnp.shape(mesh.attributes)[-1]))
+
+    def shader(lit: Array) -> Array:
+        # Part weights sum to 1, so after lighting they sum to the brightness.
+        brightness = lit[:, 3:].sum(axis=1, keepdims=True)
+        return jnp.hstack([lit[:, :3] / brightness, palette[lit[:, 3:].argmax(axis=1)] * brightness])
+
+    pictures = render_mesh(mesh, cameras, blend=Hard(), light=Lambert(), shader=shader, background=1.0, supersample=2)
+    tiles = jnp.stack([view[..., channels : channels + 3] for view in pictures.image for channels in (0, 3)])
+    return jnp.round(255 * jnp.clip(tiles, 0, 1)).astype(jnp.uint8)

@@ -1,0 +1,64 @@
+"""What the training loop and the verbs ask of a method."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Key, UInt8
+
+from jaxrecon.part_mesh import PartMesh
+
+DEVICE_AXIS = "devices"  # The name of the `pmap` axis, for statistics over the whole batch.
+
+
+class Weights(NamedTuple):
+    """All that is needed to reconstruct."""
+
+    params: dict[str, Any]  # By network. Updated by the optimiser.
+    statistics: Any  # Updated by the method, such as running means.
+    progress: Float[Array, ""]  # The share of the run that lay behind the last step.
+
+
+class Step(NamedTuple):
+    """What one device knows during a step, besides the weights."""
+
+    batch: Mapping[str, Array]  # This device's share of the method's inputs.
+    memory: Any  # Carried from step to step, and checkpointed. Must stay the same on all devices.
+    constants: Any
+    shared_key: Key[Array, ""]  # The same on all devices.
+    example_keys: Key[Array, " b"]  # From each example's place in the whole batch.
+
+    def keys(self, purpose: int) -> Key[Array, " b"]:
+        """A key for each example, independent of those for any other `purpose`."""
+        return jax.vmap(jax.random.fold_in, (0, None))(self.example_keys, purpose)
+
+
+class Outcome(NamedTuple):
+    """What one device makes of a step."""
+
+    losses: dict[str, Float[Array, ""]]  # Weighted means over its examples. Their sum is minimised.
+    statistics: Any
+    memory: Any
+
+
+class Method(Protocol):
+    """A way to learn reconstruction. The loop owns the optimiser, the devices and the checkpoints."""
+
+    inputs: Sequence[str]  # The fields of a view that training reads.
+    phases: Mapping[str, Sequence[str]]  # For each phase, the keys of `params` that it trains.
+
+    def initialise(self, key: Key[Array, ""]) -> tuple[Any, Any, Any]:
+        """Params, statistics and memory. Traced by `jit`."""
+
+    def load_constants(self) -> Any:
+        """Arrays that training reads and never changes, such as a pretrained loss network."""
+
+    def phase_at(self, step: int, progress: float) -> str:
+        """The phase of a step, counted from 0, which `progress` of the run lies behind."""
+
+    def losses(self, phase: str, weights: Weights, step: Step) -> Outcome:
+        """The phase's named losses. Traced once for each phase."""
+
+    def reconstruct(self, weights: Weights, images: UInt8[np.ndarray, "n height width 3"]) -> list[PartMesh]:
+        """One mesh a picture, which depends on no other picture."""

@@ -1,0 +1,97 @@
+"""The paper's recipes, and a small model for two CPU cores."""
+
+import math
+from typing import NamedTuple
+
+from jaxrecon.config import OptimiserConfig, TrainConfig
+from jaxrecon.dataset_info import DatasetInfo
+from jaxrecon.methods.partonomic.method import PartonomicConfig
+from jaxrecon.methods.partonomic.settings import LossConfig, NetworkConfig, ShapeConfig, StageConfig
+from jaxrecon.methods.registry import Preset
+
+
+class Recipe(NamedTuple):
+    """A category's schedule in the authors' release, in epochs of 24 views of each of their training objects."""
+
+    objects: int
+    epochs: int
+    milestones: tuple[int, int, int]
+    rate_drop: int
+    scale_from: int
+    flat_texture_until: int
+    pose_prior: float
+    seed: int
+    batch_size: int = 32
+    mask: float = 1.0
+    uniform_initial_parts: bool = False
+
+
+RECIPES = {
+    "airplane": Recipe(1908, 120, (10, 40, 70), 100, 5, 23, 0.4, 83978),
+    "car": Recipe(654, 240, (60, 120, 180), 220, 2, 12, 0.5, 48095),
+    "chair": Recipe(2655, 55, (14, 28, 42), 70, 3, 14, 0.5, 132422),
+    "lamp": Recipe(1004, 164, (41, 82, 123), 156, 8, 41, 0.4, 15557, batch_size=28),
+    "table": Recipe(2532, 50, (10, 20, 30), 45, 2, 10, 0.4, 4602),
+    "bottle": Recipe(315, 400, (87, 174, 261), 350, 18, 87, 0.2, 83978, mask=0.1, uniform_initial_parts=True),
+    "bowl": Recipe(131, 1600, (420, 840, 1260), 1500, 140, 420, 0.5, 24840, uniform_initial_parts=True),
+    "display": Recipe(633, 479, (87, 174, 261), 392, 18, 87, 0.4, 24840),
+    "knife": Recipe(221, 1000, (261, 522, 783), 1200, 87, 261, 0.4, 83978, uniform_initial_parts=True),
+    "mug": Recipe(138, 2700, (522, 1044, 1566), 2000, 174, 522, 0.5, 24840),
+}
+
+
+def full(info: DatasetInfo, data: str, out: str) -> TrainConfig:
+    """The paper's sizes, with the recipe of the data's category, or the chair's if the paper has none for it."""
+    recipe = RECIPES.get(info.category, RECIPES["chair"])
+    first, second, third = (epoch / recipe.epochs for epoch in recipe.milestones)
+    method = PartonomicConfig(
+        network=NetworkConfig(uniform_initial_parts=recipe.uniform_initial_parts),
+        stages=StageConfig(
+            milestones=(first, second, third),
+            scale_from=recipe.scale_from / recipe.epochs,
+            flat_texture_until=recipe.flat_texture_until / recipe.epochs,
+        ),
+        losses=LossConfig(mask=recipe.mask, pose_prior=recipe.pose_prior),
+    )
+    return TrainConfig(
+        data=data,
+        out=out,
+        method=method,
+        steps=recipe.epochs * math.ceil(24 * recipe.objects / recipe.batch_size),
+        batch_size=recipe.batch_size,
+        seed=recipe.seed,
+        optimiser=OptimiserConfig(drop_at=recipe.rate_drop / recipe.epochs),
+    )
+
+
+def small(info: DatasetInfo, data: str, out: str) -> TrainConfig:
+    """Narrow and mirror-symmetric, with no download. Tuned on ShapeNetPart's validation chairs."""
+    method = PartonomicConfig(
+        network=NetworkConfig(
+            encoder="plain",
+            encoder_width=32,
+            shared_encoder=True,
+            head_width=64,
+            template_field_width=128,
+            part_field_width=48,
+            transformer_width=32,
+            transformer_heads=2,
+            dropout=0.0,
+            texture_grid=8,
+            uniform_initial_parts=True,
+        ),
+        shape=ShapeConfig(symmetric=True),
+        stages=StageConfig(
+            milestones=(0.15, 0.3, 0.5),
+            scale_from=0.08,
+            flat_texture_until=0.15,
+            rare_pose_from=0.25,
+            rare_pose_every=6,
+        ),
+        losses=LossConfig(perceptual=0.0, texture_swap=0.0, laplacian=0.05, shape_swap=0.5, bank_size=2048),
+    )
+    optimiser = OptimiserConfig(learning_rate=1e-3, warm_up=0.02, decay="cosine", final_factor=0.03, clip_norm=1.0)
+    return TrainConfig(data=data, out=out, method=method, steps=16000, batch_size=16, optimiser=optimiser)
+
+
+PRESETS: dict[str, Preset] = {"partonomic": full, "partonomic-small": small}

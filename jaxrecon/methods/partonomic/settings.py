@@ -1,0 +1,122 @@
+"""The method's settings, by topic. Defaults are the paper's chair recipe; moments are shares of the run."""
+
+import dataclasses
+from typing import Literal
+
+from jaxrecon.config import require
+from jaxrecon.errors import InputError
+from jaxrecon.nn.vgg import DEFAULT_WEIGHTS
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkConfig:
+    """The networks and their sizes."""
+
+    encoder: Literal["resnet18", "plain"] = "resnet18"
+    encoder_width: int = 64
+    """Channels of the encoders' first layer."""
+    shared_encoder: bool = False
+    """Whether the shape encoder also serves the scale head and the transformers, in place of a second one and a U-Net."""
+    head_width: int = 128
+    """Of the perceptrons that give codes, scale and poses."""
+    template_field_width: int = 512
+    part_field_width: int = 128
+    transformer_width: int = 128
+    transformer_heads: int = 8
+    dropout: float = 0.1
+    texture_grid: int = 32
+    """Texture tokens a side. The map has twice as many texels a side."""
+    uniform_initial_parts: bool = False
+    """Whether all parts start equally likely at every vertex."""
+
+    def __post_init__(self) -> None:
+        require(self, "encoder_width head_width template_field_width part_field_width", 1)
+        require(self, "transformer_width transformer_heads texture_grid", 1)
+        require(self, "dropout", 0, 0.9)
+        if self.transformer_width % (2 * self.transformer_heads):
+            raise InputError("The setting transformer_width must be a multiple of twice transformer_heads.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShapeConfig:
+    """The template and its freedom."""
+
+    semi_axes: tuple[float, float, float] = (0.4, 0.28, 0.28)
+    """Of the ellipsoid that every shape starts from."""
+    level: int = 2
+    """Of the coarse icosphere. The mesh is one subdivision finer: 642 vertices for level 2."""
+    scale_range: float = 0.5
+    """Each axis is scaled by up to this much more or less than 1."""
+    symmetric: bool = False
+    """Whether shape, parts and texture are mirrored in z."""
+
+    def __post_init__(self) -> None:
+        require(self, "semi_axes", 0.01)
+        require(self, "level", 1, 5)
+        require(self, "scale_range", 0, 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PoseConfig:
+    """The camera multiplex. Angles are in degrees."""
+
+    known: bool = False
+    """Whether to train with the data's cameras. The pose network then learns from them, and takes no steps of its own."""
+    candidates: int = 6
+    elevation: tuple[float, float] = (30.0, 30.0)
+    roll: tuple[float, float] = (0.0, 0.0)
+    translation_range: tuple[float, float, float] = (0.2, 0.2, 0.0)
+
+    def __post_init__(self) -> None:
+        require(self, "candidates", 1)
+        require(self, "elevation roll", -180, 180)
+        require(self, "translation_range", 0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StageConfig:
+    """When things change, as shares of the run."""
+
+    milestones: tuple[float, float, float] = (14 / 55, 28 / 55, 42 / 55)
+    """When the codes grow. The neighbour loss starts at the first."""
+    shape_code_sizes: tuple[int, int, int, int] = (0, 2, 8, 32)
+    texture_code_sizes: tuple[int, int, int, int] = (2, 8, 32, 32)
+    scale_from: float = 3 / 55
+    flat_texture_until: float = 14 / 55
+    flat_texture_chance: float = 0.2
+    """Of a later step drawing each object in one colour."""
+    rare_pose_from: float = 1.0
+    """When pose steps stop being every second step."""
+    rare_pose_every: int = 2
+
+    def __post_init__(self) -> None:
+        require(self, "milestones scale_from flat_texture_until flat_texture_chance rare_pose_from", 0, 1)
+        require(self, "shape_code_sizes", 0)
+        require(self, "texture_code_sizes", 1)
+        require(self, "rare_pose_every", 2)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LossConfig:
+    """Weights of the losses. A loss of weight 0 is not computed."""
+
+    colour: float = 1.0
+    mask: float = 1.0
+    part: float = 1.0
+    perceptual: float = 10.0
+    normal: float = 0.01
+    laplacian: float = 0.01
+    shape_swap: float = 1.0
+    texture_swap: float = 1.0
+    pose_prior: float = 0.5
+    sigma: float = 1e-4
+    """The rasterizer's softness."""
+    bank_size: int = 1024
+    """Recent pictures among which neighbours are sought."""
+    vgg: str = DEFAULT_WEIGHTS
+    """VGG16's name on huggingface.co, or a folder with its model.safetensors."""
+
+    def __post_init__(self) -> None:
+        require(self, "colour mask part perceptual normal laplacian shape_swap texture_swap pose_prior", 0)
+        require(self, "sigma", 1e-8, 1)
+        require(self, "bank_size", 1)

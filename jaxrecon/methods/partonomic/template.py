@@ -1,0 +1,74 @@
+"""The ellipsoid that every shape starts from: its two meshes, its mirror symmetry and its UVs."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxrecon.geometry.meshes import icosphere, sphere_uv, subdivide_faces, subdivide_values
+from jaxrecon.geometry.points import nearest
+from jaxrecon.methods.partonomic.settings import ShapeConfig
+
+
+class Level(NamedTuple):
+    """A mesh, and the vertices at which fields are evaluated: half of them if it is symmetric, else all."""
+
+    vertices: Float[np.ndarray, "v 3"]
+    faces: Int[np.ndarray, "f 3"]
+    free: Int[np.ndarray, " free"]
+    source: Int[np.ndarray, " v"]  # Each vertex's place in `free`, or its mirror image's.
+    signs: Float[np.ndarray, "v 3"]  # What a vertex makes of its source's offset.
+
+    def spread(self, values: Float[Array, "b free c"]) -> Float[Array, "b v c"]:
+        """From the free vertices to all."""
+        return values if len(self.free) == len(self.source) else values[:, self.source]
+
+    def spread_offsets(self, offsets: Float[Array, "b free 3"]) -> Float[Array, "b v 3"]:
+        """Mirrors displacements, and keeps the vertices on the mirror there."""
+        return self.spread(offsets) * jnp.asarray(self.signs)
+
+
+class Template(NamedTuple):
+    """Before and after subdivision."""
+
+    coarse: Level
+    fine: Level
+    uv: Float[np.ndarray, "f 3 2"]  # At the corners of the fine faces.
+
+
+@functools.cache
+def template_for(config: ShapeConfig) -> Template:
+    """Plain NumPy, even when first asked for under `jit`."""
+    sphere, faces = icosphere(config.level)
+    coarse = _level(sphere * np.float32(config.semi_axes), faces, config.symmetric)
+    with jax.ensure_compile_time_eval():
+        vertices = np.asarray(subdivide_values(coarse.vertices, faces))
+    fine = _level(vertices, subdivide_faces(faces), config.symmetric)
+    return Template(coarse, fine, _corner_uv(vertices[fine.faces], config.symmetric).astype(np.float32))
+
+
+def _level(vertices: np.ndarray, faces: np.ndarray, symmetric: bool) -> Level:
+    signs = np.ones_like(vertices)
+    if symmetric:
+        signs[:, 2] = np.sign(vertices[:, 2].round(6))
+    free = np.flatnonzero(signs[:, 2] >= 0)
+    return Level(vertices, faces, free, nearest(vertices * signs, vertices[free])[1], signs)
+
+
+def _corner_uv(corners: Float[np.ndarray, "f 3 3"], symmetric: bool) -> Float[np.ndarray, "f 3 2"]:
+    """Longitude and latitude, such that no face stretches across the map."""
+    u, v = np.moveaxis(sphere_uv(corners), -1, 0)
+    pole = np.hypot(corners[..., 0], corners[..., 2]) < 1e-6
+    if symmetric:
+        u = np.arctan2(np.abs(corners[..., 2]), corners[..., 0]) / np.pi
+    else:
+        # Faces on the seam continue past its far side, and the map is squeezed to make room for them.
+        far = np.where(pole, 0, u).max(axis=1, keepdims=True)
+        u = np.where(far - u > 0.5, u + 1, u)
+        u /= u[~pole].max()
+    # A pole has no longitude, so each face gives it that of its other corners.
+    u = np.where(pole, np.mean(u, axis=1, keepdims=True, where=~pole), u)
+    return np.stack([u, v], axis=-1)

@@ -1,0 +1,81 @@
+"""A transformer decoder whose learned queries read a feature map."""
+
+import functools
+import itertools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Key
+
+from jaxrecon.nn.initialisers import TORCH_DEFAULT
+
+_MOST_SCORES = 2**26  # Attention scores held at a time: 256 MB.
+
+
+def position_code(height: int, width: int, channels: int) -> Float[np.ndarray, "height width channels"]:
+    """DETR's sines and cosines (Carion et al. 2020): half the channels for the row, then half for the column."""
+    half = channels // 2
+    wavelengths = 10000 ** (np.arange(half) // 2 * 2 / half)
+
+    def along(length: int) -> np.ndarray:
+        angles = 2 * np.pi * np.arange(1, length + 1)[:, None] / (length + 1e-6) / wavelengths
+        return np.where(np.arange(half) % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
+
+    return np.concatenate(np.broadcast_arrays(along(height)[:, None], along(width)[None]), axis=-1)
+
+
+def attend(
+    query: Float[Array, "b q heads c"], key: Float[Array, "b k heads c"], value: Float[Array, "b k heads c"]
+) -> Float[Array, "b q heads c"]:
+    """Scaled dot-product attention, a few examples at a time if all their scores would take much memory."""
+    batch, queries, heads, _ = query.shape
+    at_once = max(_MOST_SCORES // (queries * heads * key.shape[1]), 1)
+    if at_once >= batch:
+        return jax.nn.dot_product_attention(query, key, value)
+    one = jax.checkpoint(lambda example: jax.nn.dot_product_attention(*example))
+    return jax.lax.map(one, (query, key, value), batch_size=at_once)
+
+
+class QueryDecoder(nn.Module):
+    """One post-norm layer: cross-attention, then self-attention, then a feed-forward network."""
+
+    queries: int
+    heads: int
+    dropout: float
+
+    @nn.compact
+    def __call__(
+        self, features: Float[Array, "b height width c"], keys: Key[Array, " b"] | None
+    ) -> Float[Array, "b queries c"]:
+        """Dropout is on when `keys` are given: one an example, so that its draws do not depend on its device."""
+        batch, height, width, channels = features.shape
+        dense = functools.partial(nn.Dense, kernel_init=TORCH_DEFAULT)
+        norm = functools.partial(nn.LayerNorm, epsilon=1e-5)
+        draws = itertools.count()
+
+        def drop(x: Array, shape: tuple[int, ...] | None = None) -> Array:
+            if keys is None or not self.dropout:
+                return x
+            draw = next(draws)
+            keep = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, draw), 1 - self.dropout, shape or x.shape[1:]))
+            return jnp.where(keep(keys), x / (1 - self.dropout), 0)
+
+        def attention(query: Array, key: Array, value: Array) -> Array:
+            project = functools.partial(
+                nn.DenseGeneral, (self.heads, channels // self.heads), kernel_init=nn.initializers.xavier_uniform()
+            )
+            # Dropping a head's value drops its attention weight for all queries, and builds no mask of all scores.
+            value = drop(project()(value), (value.shape[1], self.heads, 1))
+            # A bias on the keys would cancel in the softmax.
+            mixed = attend(project()(query), project(use_bias=False)(key), value)
+            return dense(channels)(mixed.reshape(query.shape))
+
+        learned = self.param("queries", nn.initializers.normal(1.0), (self.queries, channels))
+        learned = jnp.broadcast_to(learned, (batch, *learned.shape))
+        placed = features + position_code(height, width, channels)
+        x = norm()(drop(attention(learned, *(pixels.reshape(batch, -1, channels) for pixels in (placed, features)))))
+        x = norm()(x + drop(attention(x + learned, x + learned, x)))
+        hidden = drop(nn.relu(dense(4 * channels)(x)))
+        return norm()(norm()(x + drop(dense(channels)(hidden))))

@@ -1,0 +1,101 @@
+"""Convolutional encoders of channels-last pictures."""
+
+import functools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxrecon.nn.initialisers import HE, HE_FAN_OUT, TORCH_DEFAULT
+
+
+class Encoding(NamedTuple):
+    """What a global encoder makes of a batch."""
+
+    vector: Float[Array, "b c"]
+    map: Float[Array, "b height/8 width/8 channels"]
+
+
+def _batch_norm(x: Array, train: bool, axis_name: str | None) -> Array:
+    return nn.BatchNorm(use_running_average=not train, momentum=0.9, epsilon=1e-5, axis_name=axis_name)(x)
+
+
+class ResNet18(nn.Module):
+    """He et al. 2016, with torchvision's padding. Batch statistics are shared along `axis_name`."""
+
+    width: int = 64
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b height width 3"], train: bool) -> Encoding:
+        def conv(x: Array, features: int, size: int, stride: int = 1) -> Array:
+            x = nn.Conv(features, (size, size), stride, size // 2, use_bias=False, kernel_init=HE_FAN_OUT)(x)
+            return _batch_norm(x, train, self.axis_name)
+
+        x = nn.max_pool(nn.relu(conv(x, self.width, 7, 2)), (3, 3), (2, 2), ((1, 1), (1, 1)))
+        maps = []
+        for stage in range(4):
+            features = self.width * 2**stage
+            for stride in (2 if stage else 1, 1):
+                branch = conv(nn.relu(conv(x, features, 3, stride)), features, 3)
+                x = nn.relu(branch + (x if stride == 1 else conv(x, features, 1, stride)))
+            maps.append(x)
+        return Encoding(x.mean((1, 2)), maps[1])
+
+
+class PlainEncoder(nn.Module):
+    """Five convolutions and a dense layer: a tenth of a ResNet-18's work, and no batch statistics."""
+
+    width: int = 32
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b height width 3"], train: bool) -> Encoding:
+        def conv(x: Array, features: int, size: int, stride: int) -> Array:
+            x = nn.Conv(features, (size, size), stride, kernel_init=HE)(x)
+            return nn.relu(nn.LayerNorm(reduction_axes=(1, 2, 3), use_bias=False)(x))
+
+        x = conv(1 - x, self.width, 4, 4)  # Zero padding then continues the white background.
+        x = conv(x, self.width, 3, 1)
+        middle = conv(conv(x, 2 * self.width, 3, 2), 2 * self.width, 3, 1)
+        x = conv(middle, 4 * self.width, 3, 2)
+        # Flattened, not pooled: at this depth, where a feature lies still matters.
+        vector = nn.relu(nn.LayerNorm()(nn.Dense(8 * self.width, kernel_init=HE)(x.reshape(len(x), -1))))
+        return Encoding(vector, middle)
+
+
+class UNet(nn.Module):
+    """Ronneberger et al. 2015, with one convolution a block. Sides must be multiples of 16."""
+
+    features: int
+    width: int = 32
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b height width 3"], train: bool) -> Float[Array, "b height width features"]:
+        conv = functools.partial(nn.Conv, kernel_init=TORCH_DEFAULT)
+
+        def block(x: Array, features: int) -> Array:
+            return nn.relu(_batch_norm(conv(features, (3, 3), use_bias=False)(x), train, self.axis_name))
+
+        skips = []
+        for level in range(4):
+            skips.append(block(x, self.width * 2**level))
+            x = nn.max_pool(skips[-1], (2, 2), (2, 2))
+        x = block(x, 16 * self.width)
+        for skip in reversed(skips):
+            x = block(jnp.concatenate([skip, Upsample(skip.shape[-1])(x)], axis=-1), skip.shape[-1])
+        return nn.sigmoid(conv(self.features, (1, 1))(x))
+
+
+class Upsample(nn.Module):
+    """A 2x2 transposed convolution of stride 2, as the one matrix product that it is."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b height width c"]) -> Float[Array, "b 2*height 2*width features"]:
+        batch, height, width, _ = x.shape
+        x = nn.DenseGeneral((2, 2, self.features), use_bias=False, kernel_init=TORCH_DEFAULT)(x)
+        x = x.swapaxes(2, 3).reshape(batch, 2 * height, 2 * width, self.features)
+        return x + self.param("bias", nn.initializers.zeros, (self.features,))

@@ -1,0 +1,53 @@
+"""Perceptrons, progressive codes and coordinate fields."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxrecon.nn.initialisers import HE
+
+
+def _output_layer(features: int, zero_init: bool) -> nn.Dense:
+    return nn.Dense(features, kernel_init=nn.initializers.zeros if zero_init else HE, name="output")
+
+
+class Mlp(nn.Module):
+    """Three hidden ReLU layers and a linear output."""
+
+    features: int
+    width: int = 128
+    zero_init: bool = False
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... c"]) -> Float[Array, "... features"]:
+        for _ in range(3):
+            x = nn.relu(nn.Dense(self.width, kernel_init=HE)(x))
+        return _output_layer(self.features, self.zero_init)(x)
+
+
+def keep_first(code: Float[Array, "... c"], active: ArrayLike) -> Float[Array, "... c"]:
+    """Progressive conditioning (Monnier et al. 2022): zeroes all but the first `active` entries."""
+    return jnp.where(jnp.arange(code.shape[-1]) < active, code, 0)
+
+
+class ConditionalField(nn.Module):
+    """A function of 3D points, conditioned on a progressive code that it makes from a feature."""
+
+    features: int
+    width: int
+    code_size: int
+    code_width: int
+    zero_init: bool
+
+    @nn.compact
+    def __call__(
+        self, points: Float[Array, "*b n 3"], feature: Float[Array, "b c"], active: ArrayLike
+    ) -> tuple[Float[Array, "b n features"], Float[Array, "b code_size"]]:
+        """The values at `points`, and the code."""
+        code = keep_first(Mlp(self.code_size, self.code_width, self.zero_init, name="code")(feature), active)
+        # The code enters as a bias, once an object rather than once a point.
+        bias = nn.Dense(self.width, kernel_init=HE)(code)
+        x = nn.relu(nn.Dense(self.width, use_bias=False, kernel_init=HE)(points) + bias[:, None])
+        for _ in range(2):
+            x = nn.relu(nn.Dense(self.width, kernel_init=HE)(x))
+        return _output_layer(self.features, self.zero_init)(x), code

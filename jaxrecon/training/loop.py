@@ -1,0 +1,144 @@
+"""The training loop, which knows no method by name."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import tqdm
+
+from jaxrecon.config import TrainConfig
+from jaxrecon.data.dataset import Batch, Dataset
+from jaxrecon.errors import InputError, TrainingError
+from jaxrecon.export.pictures import picture_sheet
+from jaxrecon.files import absolute
+from jaxrecon.methods import DEVICE_AXIS, Method
+from jaxrecon.training import run_folder
+from jaxrecon.training.logs import Logs
+from jaxrecon.training.step import Metrics, TrainState, initial_state, parallel_step
+
+_PREVIEWED = 8
+
+
+def train(config: TrainConfig) -> Path:
+    """Trains, or continues from the newest checkpoint in `config.out`, and returns that folder."""
+    dataset, folder = Dataset(config.data), absolute(config.out)
+    config = dataclasses.replace(config, data=str(dataset.folder), out=str(folder))
+    method: Method = config.method.build(dataset.info)
+    devices = _devices_for(config.batch_size)
+    run_folder.check_can_train(folder, config, dataset.info)
+    # All that can fail on a user's mistake comes before the first write.
+    constants = method.load_constants()
+    batches = dataset.batches(method.inputs, config.batch_size, config.seed)
+
+    with run_folder.claim(folder, config, dataset.info) as checkpoints:
+        start = checkpoints.latest_step() or 0
+        if start == config.steps:
+            _say(f"{folder} has finished its {start} steps.")
+            return folder
+        _say(f"{'Resuming at step ' + str(start) if start else 'Training'} on {len(devices)} x {devices[0].device_kind}.")
+        everywhere = jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
+        state = _first_state(method, config, checkpoints, everywhere)
+        stream = _stream(batches, start, len(devices))
+        with contextlib.closing(Logs(folder, start)) as logs, contextlib.closing(stream):
+            steps = _steps(method, config, devices, state, jax.device_put(constants, everywhere), stream)
+            _run(method, config, start, steps, _preview_images(dataset), logs, checkpoints)
+    return folder
+
+
+def _say(message: str) -> None:
+    tqdm.tqdm.write(message, file=sys.stderr)
+
+
+def _devices_for(batch_size: int) -> list[Any]:
+    devices = jax.local_devices()
+    if devices[0].platform == "cpu":
+        # These only share out the same cores, so any number of them will do.
+        return devices[: math.gcd(batch_size, len(devices))]
+    if batch_size % len(devices):
+        raise InputError(f"A batch of {batch_size} cannot be shared equally among {len(devices)} devices.")
+    return devices
+
+
+def _first_state(method: Method, config: TrainConfig, checkpoints: ocp.CheckpointManager, sharding: Any) -> TrainState:
+    fresh = functools.partial(initial_state, method, config)
+    if checkpoints.latest_step() is None:
+        # It runs once, so optimising it would cost more than it saves.
+        return jax.device_put(jax.jit(fresh, compiler_options={"xla_backend_optimization_level": 0})(), sharding)
+    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), jax.eval_shape(fresh))
+    return run_folder.restore(checkpoints, like)
+
+
+def _stream(batches: grain.MapDataset[Batch], start: int, devices: int) -> grain.DatasetIterator[Batch]:
+    def share_out(batch: Batch) -> Batch:
+        return {key: array.reshape(devices, -1, *array.shape[1:]) for key, array in batch.items()}
+
+    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)  # Decoding holds the GIL: more would not help.
+    return iter(batches[start:].map(share_out).to_iter_dataset(options))
+
+
+def _steps(
+    method: Method, config: TrainConfig, devices: list[Any], state: TrainState, constants: Any, stream: Iterator[Batch]
+) -> Iterator[tuple[int, TrainState, Metrics]]:
+    """The number of steps taken, and what the last gave. Each state is valid only until the next is asked for."""
+    step, compiled = parallel_step(method, config, devices), set()
+    for index, batch in zip(range(int(state.step), config.steps), stream, strict=False):
+        phase, began = method.phase_at(index, index / config.steps), time.perf_counter()
+        state, metrics = step(phase, state, constants, batch)
+        if phase not in compiled:
+            compiled.add(phase)
+            _say(f"Compiled the {phase} step in {time.perf_counter() - began:.0f} s.")
+        yield index + 1, state, metrics
+
+
+def _run(
+    method: Method,
+    config: TrainConfig,
+    start: int,
+    steps: Iterator[tuple[int, TrainState, Metrics]],
+    previewed: np.ndarray,
+    logs: Logs,
+    checkpoints: ocp.CheckpointManager,
+) -> None:
+    reporting, unread = config.reporting, []
+    with tqdm.tqdm(total=config.steps, initial=start, unit=" steps", file=sys.stderr, mininterval=2, smoothing=0.05) as bar:
+        for done, state, metrics in steps:
+            log, picture, save = (
+                done % every == 0 or done == config.steps
+                for every in (reporting.log_every, reporting.picture_every, reporting.save_every)
+            )
+            unread.append((done, metrics))
+            # The newest step is left to run while the host prepares the next, unless it is about to be written.
+            while len(unread) > (0 if log or picture or save else 1):
+                logs.add(_finite(*unread.pop(0)))
+            if log:
+                means = logs.write(done)
+                bar.set_postfix({name: f"{value:.3f}" for name, value in means.items() if name.endswith("total")}, False)
+            if save:
+                run_folder.save(checkpoints, state)
+            if picture:
+                logs.picture(done, picture_sheet(previewed, method.reconstruct(jax.device_get(state.weights), previewed)))
+            bar.update()
+
+
+def _finite(step: int, metrics: Metrics) -> dict[str, float]:
+    """Stops the run, before anything more is saved, if one of a step's figures is not finite."""
+    values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+    if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+        raise TrainingError(f"Not finite at step {step}: {', '.join(broken)}. The checkpoints before it are kept.")
+    return values
+
+
+def _preview_images(dataset: Dataset) -> np.ndarray:
+    views = dataset.views("val" if "val" in dataset.info.views else "train")
+    chosen = np.random.default_rng(0).permutation(len(views))[:_PREVIEWED]
+    return np.stack([views[int(index)]["image"] for index in chosen])

@@ -1,0 +1,121 @@
+"""A run's folder: its description, which guards against mixing settings, and its checkpoints."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cattrs
+import filelock
+import jax
+import orbax.checkpoint as ocp
+from flax import traverse_util
+
+from jaxrecon.config import MethodConfig, TrainConfig
+from jaxrecon.dataset_info import DatasetInfo
+from jaxrecon.errors import InputError
+from jaxrecon.files import is_vacant, read_description, write_description
+from jaxrecon.methods import METHODS, Weights, name_of
+from jaxrecon.training.step import TrainState
+
+_DESCRIPTION = "run.json"
+_FREE_SETTINGS = ("data", "out", "steps", "reporting")  # These may change when a run continues.
+
+
+class Description(NamedTuple):
+    """What `run.json` holds."""
+
+    config: TrainConfig
+    data: DatasetInfo
+
+
+def describe(folder: Path) -> Description:
+    """Reads a run's settings."""
+    fields = read_description(folder / _DESCRIPTION, "run", "jaxrecon train")
+    try:
+        if fields["method"] not in METHODS:
+            raise InputError(f"{folder} needs the method {fields['method']!r}. Import the module that registers it.")
+        converter = cattrs.Converter(forbid_extra_keys=True)
+        method = converter.structure(fields["config"]["method"], METHODS[fields["method"]])
+        converter.register_structure_hook(MethodConfig, lambda *_: method)
+        config = converter.structure(fields["config"] | {"out": str(folder)}, TrainConfig)
+        return Description(config, converter.structure(fields["data"], DatasetInfo))
+    except (KeyError, TypeError, cattrs.BaseValidationError) as error:
+        raise InputError(f"{folder / _DESCRIPTION} is damaged: {'; '.join(cattrs.transform_error(error))}.") from error
+
+
+def check_can_train(folder: Path, config: TrainConfig, data: DatasetInfo) -> None:
+    """Refuses a folder that holds anything but a run with the same settings and data."""
+    if is_vacant(folder):
+        return
+    if not (folder / _DESCRIPTION).is_file():
+        raise InputError(f"{folder} is not empty and is not a run. Choose another --out.")
+    old, new = _identity(*describe(folder)), _identity(config, data)
+    changes = [f"  {key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
+    if changes:
+        raise InputError(f"{folder} holds a run with other settings. Restore them, or choose another --out.\n" + "\n".join(changes))
+
+
+def _identity(config: TrainConfig, data: DatasetInfo) -> dict[str, Any]:
+    settings = {key: value for key, value in dataclasses.asdict(config).items() if key not in _FREE_SETTINGS}
+    flat = traverse_util.flatten_dict(settings, sep=".")
+    # A list given for a tuple comes back from the file as a tuple.
+    flat = {key: tuple(value) if isinstance(value, list) else value for key, value in flat.items()}
+    return flat | {"method": name_of(config.method), "the data's fingerprint": data.fingerprint}
+
+
+@contextlib.contextmanager
+def claim(folder: Path, config: TrainConfig, data: DatasetInfo) -> Iterator[ocp.CheckpointManager]:
+    """Keeps other processes out of the folder, records the settings, and yields the checkpoints."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"Another process is training in {folder}.") from None
+    with lock:
+        check_can_train(folder, config, data)
+        if (done := last_step(folder) or 0) > config.steps:
+            raise InputError(f"{folder} has already taken {done} steps, more than the {config.steps} asked for.")
+        fields = {"method": name_of(config.method), "config": dataclasses.asdict(config), "data": dataclasses.asdict(data)}
+        write_description(folder / _DESCRIPTION, fields)
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False)
+        with ocp.CheckpointManager(folder / "checkpoints", options=options) as checkpoints:
+            yield checkpoints
+
+
+def last_step(folder: Path) -> int | None:
+    """Of the newest whole checkpoint. Orbax gives one its number as a name only when it is whole."""
+    return max((int(path.name) for path in folder.glob("checkpoints/*") if path.name.isdecimal()), default=None)
+
+
+def _items(state: TrainState) -> dict[str, Any]:
+    # Apart, so that reconstruction reads only the first.
+    training = {"optimiser": state.optimiser, "memory": state.memory, "step": state.step}
+    return {"weights": state.weights._asdict(), "training": training}
+
+
+def save(checkpoints: ocp.CheckpointManager, state: TrainState) -> None:
+    """As NumPy arrays, which load on any devices."""
+    items = {name: ocp.args.StandardSave(tree) for name, tree in _items(jax.device_get(state)).items()}
+    checkpoints.save(int(state.step), args=ocp.args.Composite(**items))
+
+
+def restore(checkpoints: ocp.CheckpointManager, like: TrainState) -> TrainState:
+    """The newest checkpoint. `like` holds a `ShapeDtypeStruct`, with a sharding, for each array."""
+    items = {name: ocp.args.StandardRestore(tree) for name, tree in _items(like).items()}
+    restored = checkpoints.restore(checkpoints.latest_step(), args=ocp.args.Composite(**items))
+    return TrainState(Weights(**restored["weights"]), **restored["training"])
+
+
+def load_weights(folder: Path) -> tuple[Weights, int]:
+    """The newest weights and their step. Changes nothing in the folder, which may be training."""
+    step = last_step(folder)
+    if step is None:
+        raise InputError(f"{folder} has no checkpoint yet.")
+    path = folder / "checkpoints" / str(step) / "weights"
+    try:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            return Weights(**checkpointer.restore(path)), step
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"Cannot read the checkpoint {path}: {str(error).splitlines()[0]}") from error

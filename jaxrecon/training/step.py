@@ -1,0 +1,101 @@
+"""The one training step, the same on any number of devices."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from jaxrecon.config import OptimiserConfig, TrainConfig
+from jaxrecon.methods import DEVICE_AXIS, Method, Outcome, Step, Weights
+
+
+class TrainState(NamedTuple):
+    """All that a run needs in order to continue."""
+
+    weights: Weights
+    optimiser: Any
+    memory: Any
+    step: Int[Array, ""]  # Steps taken.
+
+
+type Metrics = dict[str, Float[Array, ""]]
+
+
+def learning_rate(config: OptimiserConfig, step: Array, steps: int) -> Array:
+    """The rate for a step, counted from 0."""
+    progress = step / steps
+    left = (1 + jnp.cos(jnp.pi * progress)) / 2 if config.decay == "cosine" else progress < config.drop_at
+    warm = jnp.minimum((step + 1) / max(config.warm_up * steps, 1), 1)
+    return config.learning_rate * warm * (config.final_factor + (1 - config.final_factor) * left)
+
+
+def _adam(config: OptimiserConfig) -> optax.GradientTransformation:
+    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
+    return optax.chain(clip, optax.scale_by_adam())
+
+
+def _keys(config: TrainConfig) -> Array:
+    """For the initial weights, and for the steps."""
+    return jax.random.split(jax.random.key(config.seed))
+
+
+def initial_state(method: Method, config: TrainConfig) -> TrainState:
+    """Before the first step."""
+    params, statistics, memory = method.initialise(_keys(config)[0])
+    return TrainState(Weights(params, statistics, jnp.float32(0)), _adam(config.optimiser).init(params), memory, jnp.int32(0))
+
+
+def gradients(
+    method: Method, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
+) -> tuple[Any, Metrics, TrainState]:
+    """The whole batch's gradient and losses, from this device's share of it. Must run under the axis `DEVICE_AXIS`.
+
+    The gradient has only the networks that the phase trains. The state comes back with the method's own updates.
+    """
+    weights = state.weights._replace(progress=state.step.astype(jnp.float32) / config.steps)
+    shared_key, batch_key = jax.random.split(jax.random.fold_in(_keys(config)[1], state.step))
+    count = len(next(iter(batch.values())))
+    places = jax.lax.axis_index(DEVICE_AXIS) * count + jnp.arange(count)
+    step = Step(batch, state.memory, constants, shared_key, jax.vmap(jax.random.fold_in, (None, 0))(batch_key, places))
+
+    def total(trained: dict[str, Any]) -> tuple[Array, Outcome]:
+        outcome = method.losses(phase, weights._replace(params=weights.params | trained), step)
+        return sum(outcome.losses.values(), jnp.float32(0)), outcome
+
+    gradient, outcome = jax.grad(total, has_aux=True)({name: weights.params[name] for name in method.phases[phase]})
+    gradient, losses = jax.lax.pmean((gradient, outcome.losses), DEVICE_AXIS)
+    return gradient, losses, state._replace(weights=weights._replace(statistics=outcome.statistics), memory=outcome.memory)
+
+
+def train_step(
+    method: Method, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
+) -> tuple[TrainState, Metrics]:
+    """One update. A network that the phase does not train has a zero gradient, and coasts on Adam's momentum."""
+    gradient, losses, state = gradients(method, config, phase, state, constants, batch)
+    rate = learning_rate(config.optimiser, state.step, config.steps)
+    params = state.weights.params
+    direction, optimiser = _adam(config.optimiser).update(optax.tree.zeros_like(params) | gradient, state.optimiser)
+    weights = state.weights._replace(params=optax.tree.add_scale(params, -rate, direction))
+    figures = losses | {"total": sum(losses.values(), jnp.float32(0)), "gradient_norm": optax.tree.norm(gradient)}
+    metrics = {f"{phase}/{name}": value for name, value in figures.items()} | {"learning_rate": rate}
+    return TrainState(weights, optimiser, state.memory, state.step + 1), metrics
+
+
+def parallel_step(method: Method, config: TrainConfig, devices: list[Any]) -> Callable[..., tuple[TrainState, Metrics]]:
+    """`train_step(phase, state, constants, batch)` for a batch with a leading axis of devices. Consumes the state.
+
+    Each phase is compiled by itself: inside a `lax.switch`, a convolution's gradient is 30 times slower on a CPU.
+    """
+    return jax.pmap(
+        functools.partial(train_step, method, config),
+        DEVICE_AXIS,
+        in_axes=(None, None, None, 0),
+        out_axes=None,
+        static_broadcasted_argnums=0,
+        donate_argnums=1,
+        devices=devices,
+    )
