@@ -9,7 +9,6 @@ from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
 
 
-
 def require(settings: Any, names: str, least: float, most: float = math.inf) -> None:
     """Refuses any of the space-separated settings that is, or holds, a number outside the closed range."""
     for name in names.split():

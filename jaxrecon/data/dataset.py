@@ -1,6 +1,7 @@
 """Reads a prepared data set."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,9 @@ from jaxrecon.files import PathLike, absolute, read_description
 DESCRIPTION = "dataset.json"
 VERSION = "1.0.0"
 _CACHE_BYTES = 4 * 2**30
+
+# tfds urges every reader to install OpenCV, which these small pictures do not need.
+logging.getLogger("absl").addFilter(lambda record: "OpenCV is not installed" not in str(record.msg))
 
 type Batch = dict[str, np.ndarray]
 

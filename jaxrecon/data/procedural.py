@@ -18,14 +18,18 @@ _SIDES = (-1, 1)
 _TRUTH_POINTS = 4096
 
 
-def _slab(start: ArrayLike, end: ArrayLike, half_start: ArrayLike, half_end: ArrayLike | None = None) -> trimesh.Trimesh:
+def _slab(
+    start: ArrayLike, end: ArrayLike, half_start: ArrayLike, half_end: ArrayLike | None = None
+) -> trimesh.Trimesh:
     """The hull of two boxes, given by their centres and half sides."""
     signs = np.array(list(itertools.product(_SIDES, repeat=3)))
     half_end = half_start if half_end is None else half_end
     return trimesh.convex.convex_hull(np.concatenate([start + signs * half_start, end + signs * half_end]))
 
 
-def _lathe(profile: list[tuple[float, float]], axis: ArrayLike = (0, 1, 0), at: ArrayLike = (0, 0, 0)) -> trimesh.Trimesh:
+def _lathe(
+    profile: list[tuple[float, float]], axis: ArrayLike = (0, 1, 0), at: ArrayLike = (0, 0, 0)
+) -> trimesh.Trimesh:
     """Turns (radius, height) pairs about `axis`."""
     upright = trimesh.geometry.align_vectors([0, 0, 1], axis)
     return trimesh.creation.revolve(profile, sections=24, transform=upright).apply_translation(at)
@@ -88,7 +92,11 @@ def _airplane(rng: np.random.Generator) -> Pieces:
     radius, span, sweep = rng.uniform(0.045, 0.085), rng.uniform(0.33, 0.55), rng.uniform(0, 0.28)
     profile = [(0, -0.5), (0.35 * radius, -0.48), (radius, -0.15), (radius, 0.3), (0.6 * radius, 0.44), (0, 0.5)]
     yield "body", _lathe(profile, axis=(1, 0, 0))
-    root, chord, fin = np.array([rng.uniform(0, 0.15), -0.3 * radius, 0]), rng.uniform(0.08, 0.15), rng.uniform(0.14, 0.24)
+    root, chord, fin = (
+        np.array([rng.uniform(0, 0.15), -0.3 * radius, 0]),
+        rng.uniform(0.08, 0.15),
+        rng.uniform(0.14, 0.24),
+    )
     yield "tail", _slab((-0.37, 0, 0), (-0.46, fin, 0), (0.08, 0, 0.012), (0.035, 0, 0.008))
     engines = rng.choice(3, p=[0.25, 0.55, 0.2])
     for side in _SIDES:

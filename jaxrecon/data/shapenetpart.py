@@ -23,8 +23,8 @@ _TABLE = "synsetoffset2category.txt"
 _FEWEST_POINTS = 16
 
 
-def shapenetpart(folder: Path, category: str | None) -> Source:
-    """Lists one category of the release in `folder`, and checks that all its files are there."""
+def shapenetpart(folder: Path, category: str | None, count: int | None = None) -> Source:
+    """Lists one category of the release in `folder`, with at most `count` training objects."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}. --source must name the unpacked ShapeNetPart release.")
     tables = [*folder.glob(_TABLE)] or [*folder.glob(f"*/{_TABLE}")]
@@ -41,6 +41,7 @@ def shapenetpart(folder: Path, category: str | None) -> Source:
         return root / synset / "points" / f"{name}.pts", root / synset / "points_label" / f"{name}.seg"
 
     ids = {split: _listed(root / "train_test_split" / f"shuffled_{split}_file_list.json", synset) for split in SPLITS}
+    ids["train"] = ids["train"][:count]
     missing = [path for names in ids.values() for name in names for path in files(name) if not path.is_file()]
     if missing:
         raise InputError(f"{len(missing)} files that the split lists name are missing, such as {missing[0]}.")

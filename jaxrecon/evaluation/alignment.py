@@ -45,7 +45,11 @@ def fit_icp(points: Points, truth: Points) -> Affine:
     The state is checked after steps 1, 11, ..., 91, and the one with the lowest mean loss since the last check is kept.
     """
     to_truth, rows = search_tree(truth), np.column_stack([points, np.ones(len(points))])
-    params: Any = {"scale": np.ones(3, np.float32), "axes": np.eye(2, 3, dtype=np.float32), "shift": np.zeros(3, np.float32)}
+    params: Any = {
+        "scale": np.ones(3, np.float32),
+        "axes": np.eye(2, 3, dtype=np.float32),
+        "shift": np.zeros(3, np.float32),
+    }
     adam, affine = _ADAM.init(params), np.eye(4, 3)
     losses, checks = [], []
     # Steps after the last check could not change the result.

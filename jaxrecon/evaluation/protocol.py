@@ -32,11 +32,17 @@ def in_true_frame(mesh: PartMesh, true_camera: Camera) -> PartMesh:
     return dataclasses.replace(mesh, vertices=vertices, camera=true_camera)
 
 
-def score_shape(mesh: PartMesh, truth: LabelledPoints, rng: np.random.Generator, icp_points: int = ICP_POINTS) -> Scores:
+def score_shape(
+    mesh: PartMesh, truth: LabelledPoints, rng: np.random.Generator, icp_points: int = ICP_POINTS
+) -> Scores:
     """Scores a mesh in the truth's frame. A failure is scored as one point at the centre, with every label wrong."""
     if is_failure(mesh):
         nothing = LabelledPoints(np.zeros((1, 3)), np.array([-1]))
-        return {"failed": True, **_scores(nothing, nothing, truth), "chamfer_l1_no_icp": chamfer_l1(nothing.points, truth.points)}
+        return {
+            "failed": True,
+            **_scores(nothing, nothing, truth),
+            "chamfer_l1_no_icp": chamfer_l1(nothing.points, truth.points),
+        }
     face, barycentrics = sample_surface(mesh.vertices, mesh.faces, SCORING_POINTS, rng)
     corners = mesh.faces[face]
     unaligned = chamfer_l1(interpolate(mesh.vertices[corners], barycentrics), truth.points)

@@ -144,7 +144,9 @@ def orbit(
 
 def _broadcast(camera: Camera) -> Camera:
     """Gives all three arrays the same batch axes, so that the camera can be indexed or mapped over."""
-    batch = jnp.broadcast_shapes(camera.rotation.shape[:-2], camera.translation.shape[:-1], camera.intrinsics.shape[:-2])
+    batch = jnp.broadcast_shapes(
+        camera.rotation.shape[:-2], camera.translation.shape[:-1], camera.intrinsics.shape[:-2]
+    )
     return dataclasses.replace(
         camera,
         rotation=jnp.broadcast_to(camera.rotation, (*batch, 3, 3)),

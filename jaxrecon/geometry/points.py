@@ -41,7 +41,9 @@ def sample_surface(
     return rng.choice(len(faces), count, p=areas / areas.sum()), rng.dirichlet(np.ones(3), count)
 
 
-def interpolate(corners: Float[np.ndarray, "n 3 c"], barycentrics: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, "n c"]:
+def interpolate(
+    corners: Float[np.ndarray, "n 3 c"], barycentrics: Float[np.ndarray, "n 3"]
+) -> Float[np.ndarray, "n c"]:
     """Values inside faces, from the values at their corners."""
     return np.einsum("nk,nkc->nc", barycentrics, corners)
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from jaxrecon.config import MethodConfig, TrainConfig
-from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
 
-type Preset = Callable[[DatasetInfo, str, str], TrainConfig]  # From the data's description, its folder and the run's.
+type Preset = Callable[[str, str, str], TrainConfig]  # From the data's category, its folder and the run's.
 
 METHODS: dict[str, type[MethodConfig]] = {}
 PRESETS: dict[str, Preset] = {}

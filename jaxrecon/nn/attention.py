@@ -59,7 +59,9 @@ class QueryDecoder(nn.Module):
             if keys is None or not self.dropout:
                 return x
             draw = next(draws)
-            keep = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, draw), 1 - self.dropout, shape or x.shape[1:]))
+            keep = jax.vmap(
+                lambda key: jax.random.bernoulli(jax.random.fold_in(key, draw), 1 - self.dropout, shape or x.shape[1:])
+            )
             return jnp.where(keep(keys), x / (1 - self.dropout), 0)
 
         def attention(query: Array, key: Array, value: Array) -> Array:

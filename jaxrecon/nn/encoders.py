@@ -45,9 +45,10 @@ class ResNet18(nn.Module):
 
 
 class PlainEncoder(nn.Module):
-    """Five convolutions and a dense layer: a tenth of a ResNet-18's work, and no batch statistics."""
+    """Five convolutions and a dense layer: a tenth of a ResNet-18's work."""
 
     width: int = 32
+    axis_name: str | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "b height width 3"], train: bool) -> Encoding:
@@ -60,8 +61,9 @@ class PlainEncoder(nn.Module):
         middle = conv(conv(x, 2 * self.width, 3, 2), 2 * self.width, 3, 1)
         x = conv(middle, 4 * self.width, 3, 2)
         # Flattened, not pooled: at this depth, where a feature lies still matters.
-        vector = nn.relu(nn.LayerNorm()(nn.Dense(8 * self.width, kernel_init=HE)(x.reshape(len(x), -1))))
-        return Encoding(vector, middle)
+        x = nn.Dense(8 * self.width, use_bias=False, kernel_init=HE)(x.reshape(len(x), -1))
+        # Pictures of one category are much alike. Batch statistics bring out how they differ.
+        return Encoding(nn.relu(_batch_norm(x, train, self.axis_name)), middle)
 
 
 class UNet(nn.Module):

@@ -38,6 +38,7 @@ class ConditionalField(nn.Module):
     code_size: int
     code_width: int
     zero_init: bool
+    octaves: int = 0
 
     @nn.compact
     def __call__(
@@ -45,6 +46,11 @@ class ConditionalField(nn.Module):
     ) -> tuple[Float[Array, "b n features"], Float[Array, "b code_size"]]:
         """The values at `points`, and the code."""
         code = keep_first(Mlp(self.code_size, self.code_width, self.zero_init, name="code")(feature), active)
+        if self.octaves:
+            phases = (points[..., None] * (2 * jnp.pi * 2.0 ** jnp.arange(self.octaves))).reshape(
+                *points.shape[:-1], -1
+            )
+            points = jnp.concatenate([4 * points, jnp.sin(phases), jnp.cos(phases)], axis=-1)
         # The code enters as a bias, once an object rather than once a point.
         bias = nn.Dense(self.width, kernel_init=HE)(code)
         x = nn.relu(nn.Dense(self.width, use_bias=False, kernel_init=HE)(points) + bias[:, None])

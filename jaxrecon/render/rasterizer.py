@@ -166,7 +166,9 @@ def _draw(
         corners = _corners(group, layout)
         tables = (("uv", "uv_faces"), ("attributes", "faces"))
         values = [_at_corners(group[table], group[faces], layout) for table, faces in tables if table in group]
-        surface = Surface(corners, jnp.concatenate([corners[..., :0], *values], -1), group.get("texture"), shader_arrays)
+        surface = Surface(
+            corners, jnp.concatenate([corners[..., :0], *values], -1), group.get("texture"), shader_arrays
+        )
         if isinstance(blend, Hard):
             fragments, covered = _nearest_fragments(corners, layout, perspective)
             _, colour = shade(surface, fragments, shader, layout, perspective)

@@ -102,7 +102,9 @@ def _corners_and_normals(inputs: Inputs, camera: Camera) -> tuple[Float[Array, "
 def _clipped(corners: Array, values: list[Array], camera: Camera, near: ArrayLike) -> tuple[Array, Array, Array]:
     """Projected points, faces and values of the clipped mesh, whose faces share no vertices."""
     shape = jnp.broadcast_shapes(*(x.shape[:-1] for x in (corners, *values)))
-    rows = clip_near(jnp.concatenate([jnp.broadcast_to(x, (*shape, x.shape[-1])) for x in (corners, *values)], -1), near)
+    rows = clip_near(
+        jnp.concatenate([jnp.broadcast_to(x, (*shape, x.shape[-1])) for x in (corners, *values)], -1), near
+    )
     rows = rows.reshape(*shape[:-2], 6 * shape[-2], rows.shape[-1])
     return camera.to_pixels(rows[..., :3]), jnp.arange(rows.shape[-2]).reshape(-1, 3), rows[..., 3:]
 

@@ -91,7 +91,9 @@ def window_finder(
 
         nothing = jnp.full((capacity, 3), layout.pixels, jnp.int32), jnp.int32(0)
         within = clip_boxes(boxes, start, stop, layout)
-        return fold_candidates(append, nothing, corners, within, layout, perspective, lambda state: state[1] <= capacity)
+        return fold_candidates(
+            append, nothing, corners, within, layout, perspective, lambda state: state[1] <= capacity
+        )
 
     def next_window(previous: Window) -> Window:
         start = previous.stop

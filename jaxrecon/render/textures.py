@@ -21,7 +21,9 @@ class Texture(NamedTuple):
     faces: Int[ArrayLike, "... f 3"] | None = None  # Rows of `uv`, as in an OBJ file. None: one row a vertex.
 
     @classmethod
-    def from_corners(cls, image: Float[ArrayLike, "... height width channels"], uv: Float[Any, "... f 3 2"]) -> "Texture":
+    def from_corners(
+        cls, image: Float[ArrayLike, "... height width channels"], uv: Float[Any, "... f 3 2"]
+    ) -> "Texture":
         """With a UV of its own for each corner of each face."""
         corners = 3 * uv.shape[-3]
         return cls(image, uv.reshape(*uv.shape[:-3], corners, 2), np.arange(corners).reshape(-1, 3))

@@ -45,7 +45,9 @@ def train(config: TrainConfig) -> Path:
         if start == config.steps:
             _say(f"{folder} has finished its {start} steps.")
             return folder
-        _say(f"{'Resuming at step ' + str(start) if start else 'Training'} on {len(devices)} x {devices[0].device_kind}.")
+        _say(
+            f"{'Resuming at step ' + str(start) if start else 'Training'} on {len(devices)} x {devices[0].device_kind}."
+        )
         everywhere = jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
         state = _first_state(method, config, checkpoints, everywhere)
         stream = _stream(batches, start, len(devices))
@@ -110,7 +112,9 @@ def _run(
     checkpoints: ocp.CheckpointManager,
 ) -> None:
     reporting, unread = config.reporting, []
-    with tqdm.tqdm(total=config.steps, initial=start, unit=" steps", file=sys.stderr, mininterval=2, smoothing=0.05) as bar:
+    with tqdm.tqdm(
+        total=config.steps, initial=start, unit=" steps", file=sys.stderr, mininterval=2, smoothing=0.05
+    ) as bar:
         for done, state, metrics in steps:
             log, picture, save = (
                 done % every == 0 or done == config.steps
@@ -122,11 +126,15 @@ def _run(
                 logs.add(_finite(*unread.pop(0)))
             if log:
                 means = logs.write(done)
-                bar.set_postfix({name: f"{value:.3f}" for name, value in means.items() if name.endswith("total")}, False)
+                bar.set_postfix(
+                    {name: f"{value:.3f}" for name, value in means.items() if name.endswith("total")}, False
+                )
             if save:
                 run_folder.save(checkpoints, state)
             if picture:
-                logs.picture(done, picture_sheet(previewed, method.reconstruct(jax.device_get(state.weights), previewed)))
+                logs.picture(
+                    done, picture_sheet(previewed, method.reconstruct(jax.device_get(state.weights), previewed))
+                )
             bar.update()
 
 

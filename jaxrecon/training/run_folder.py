@@ -54,7 +54,9 @@ def check_can_train(folder: Path, config: TrainConfig, data: DatasetInfo) -> Non
     old, new = _identity(*describe(folder)), _identity(config, data)
     changes = [f"  {key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
     if changes:
-        raise InputError(f"{folder} holds a run with other settings. Restore them, or choose another --out.\n" + "\n".join(changes))
+        raise InputError(
+            f"{folder} holds a run with other settings. Restore them, or choose another --out.\n" + "\n".join(changes)
+        )
 
 
 def _identity(config: TrainConfig, data: DatasetInfo) -> dict[str, Any]:
@@ -77,9 +79,15 @@ def claim(folder: Path, config: TrainConfig, data: DatasetInfo) -> Iterator[ocp.
         check_can_train(folder, config, data)
         if (done := last_step(folder) or 0) > config.steps:
             raise InputError(f"{folder} has already taken {done} steps, more than the {config.steps} asked for.")
-        fields = {"method": name_of(config.method), "config": dataclasses.asdict(config), "data": dataclasses.asdict(data)}
+        fields = {
+            "method": name_of(config.method),
+            "config": dataclasses.asdict(config),
+            "data": dataclasses.asdict(data),
+        }
         write_description(folder / _DESCRIPTION, fields)
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        )
         with ocp.CheckpointManager(folder / "checkpoints", options=options) as checkpoints:
             yield checkpoints
 

@@ -46,7 +46,9 @@ def _keys(config: TrainConfig) -> Array:
 def initial_state(method: Method, config: TrainConfig) -> TrainState:
     """Before the first step."""
     params, statistics, memory = method.initialise(_keys(config)[0])
-    return TrainState(Weights(params, statistics, jnp.float32(0)), _adam(config.optimiser).init(params), memory, jnp.int32(0))
+    return TrainState(
+        Weights(params, statistics, jnp.float32(0)), _adam(config.optimiser).init(params), memory, jnp.int32(0)
+    )
 
 
 def gradients(
@@ -68,7 +70,11 @@ def gradients(
 
     gradient, outcome = jax.grad(total, has_aux=True)({name: weights.params[name] for name in method.phases[phase]})
     gradient, losses = jax.lax.pmean((gradient, outcome.losses), DEVICE_AXIS)
-    return gradient, losses, state._replace(weights=weights._replace(statistics=outcome.statistics), memory=outcome.memory)
+    return (
+        gradient,
+        losses,
+        state._replace(weights=weights._replace(statistics=outcome.statistics), memory=outcome.memory),
+    )
 
 
 def train_step(

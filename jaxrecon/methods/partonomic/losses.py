@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 
 def colour_loss(first: Float[Array, "... h w 3"], second: Float[Array, "... h w 3"]) -> Float[Array, "..."]:
@@ -16,16 +16,19 @@ def mask_loss(alpha: Float[Array, "... h w"], mask: Float[Array, "... h w"]) -> 
     return 1 - intersection / (alpha.sum((-1, -2)) + mask.sum((-1, -2)) - intersection + 1e-6)
 
 
-def part_loss(rendered: Float[Array, "... h w parts"], labels: Int[Array, "... h w"]) -> Float[Array, "..."]:
-    """Cross-entropy in bits, averaged over all pixels and parts. Label 0, the background, costs nothing."""
-    parts = rendered.shape[-1]
-    share = jnp.where(labels[..., None] == jnp.arange(1, parts + 1), rendered, 0).sum(-1)
-    return -jnp.where(labels > 0, jnp.log2(share + 1e-3), 0).mean((-1, -2)) / parts
+def part_loss(rendered: Float[Array, "... h w parts"], true: Float[Array, "... h w parts"]) -> Float[Array, "..."]:
+    """Cross-entropy in bits, averaged over all pixels and parts. The background, where `true` is 0, costs nothing."""
+    return -(true * jnp.log2(rendered + 1e-3)).mean((-1, -2, -3))
 
 
 def pose_prior(usage: Float[Array, " candidates"]) -> Float[Array, ""]:
     """How far the candidates' mean probabilities are from equal."""
     return jnp.abs(usage - 1 / len(usage)).mean()
+
+
+def confidence(logits: Float[Array, "... candidates"]) -> Float[Array, "..."]:
+    """The divergence of the candidates' probabilities from equal ones, in nats."""
+    return (jax.nn.softmax(logits) * jax.nn.log_softmax(logits)).sum(-1) + jnp.log(logits.shape[-1])
 
 
 def camera_loss(errors: Float[Array, "b candidates"], logits: Float[Array, "b candidates"]) -> Float[Array, " b"]:

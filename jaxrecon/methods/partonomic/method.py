@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -44,6 +45,8 @@ class PartonomicConfig(MethodConfig):
     def build(self, data: DatasetInfo) -> "Partonomic":
         if data.image_size % 16 and not self.network.shared_encoder:
             raise InputError(f"The U-Net needs a picture size that is a multiple of 16, got {data.image_size}.")
+        if data.image_size % self.pose.reduction:
+            raise InputError(f"The picture size {data.image_size} is not a multiple of method.pose.reduction.")
         return Partonomic(self, data.part_names, data.image_size)
 
 
@@ -84,7 +87,7 @@ class Partonomic:
         view = {"image": jnp.zeros((1, size, size, 3), jnp.uint8), "mask": jnp.zeros((1, size, size, 1), jnp.uint8)}
         images, (object_key, pose_key) = view["image"] / 255, jax.random.split(key)
         solid, object_variables = self._object_network.init_with_output(object_key, images, jnp.float32(0), None)
-        poses, pose_variables = self._pose_network.init_with_output(pose_key, images, False)
+        poses, pose_variables = self._pose_network.init_with_output(pose_key, images, jnp.float32(0), False)
         params, statistics = (
             {"object": object_variables.get(kind, {}), "pose": pose_variables.get(kind, {})}
             for kind in ("params", "batch_stats")
@@ -96,7 +99,9 @@ class Partonomic:
         return load_vgg(self.config.losses.vgg) if self.config.losses.perceptual else None
 
     def losses(self, phase: str, weights: Weights, step: Step) -> Outcome:
-        outcome = self._pose_step(weights, step) if phase == "pose" else self._3d_step(weights, step, phase == "3d_swap")
+        outcome = (
+            self._pose_step(weights, step) if phase == "pose" else self._3d_step(weights, step, phase == "3d_swap")
+        )
         return outcome._replace(losses={name: loss.mean() for name, loss in outcome.losses.items()})
 
     def reconstruct(self, weights: Weights, images: UInt8[np.ndarray, "n height width 3"]) -> list[PartMesh]:
@@ -116,7 +121,7 @@ class Partonomic:
 
     @property
     def _pose_network(self) -> PoseNetwork:
-        return PoseNetwork(self.config.network, self.config.pose)
+        return PoseNetwork(self.config.network, self.config.pose, self.config.stages)
 
     def _in_use(self, *names: str) -> tuple[str, ...]:
         return tuple(name for name in names if getattr(self.config.losses, name))
@@ -127,7 +132,7 @@ class Partonomic:
     @functools.partial(jax.jit, static_argnums=0)
     def _infer(self, weights: Weights, images: UInt8[Array, "b height width 3"]) -> dict[str, Any]:
         solid: Any = self._object_network.apply(_variables(weights, "object"), images / 255, weights.progress, None)
-        poses: Any = self._pose_network.apply(_variables(weights, "pose"), images / 255, False)
+        poses: Any = self._pose_network.apply(_variables(weights, "pose"), images / 255, weights.progress, False)
         template = template_for(self.config.shape)
         vertex_uv = jnp.asarray(template.uv.reshape(-1, 2)[np.unique(template.fine.faces, return_index=True)[1]])
         return {
@@ -144,7 +149,9 @@ class Partonomic:
         solid, object_updates = self._object_network.apply(
             _variables(weights, "object"), images, weights.progress, step.keys(salt), mutable=["batch_stats"]
         )
-        poses, pose_updates = self._pose_network.apply(_variables(weights, "pose"), images, True, mutable=["batch_stats"])
+        poses, pose_updates = self._pose_network.apply(
+            _variables(weights, "pose"), images, weights.progress, True, mutable=["batch_stats"]
+        )
         solid = solid._replace(texture=self._sometimes_flat(solid.texture, weights.progress, step.shared_key))
         return Prediction(solid, poses, {"object": object_updates["batch_stats"], "pose": pose_updates["batch_stats"]})
 
@@ -169,14 +176,20 @@ class Partonomic:
             perspective=False,
             texture=Texture.from_corners(solid.texture, template.uv),
         )
-        alpha, image, mask = picture.alpha[..., None], view["image"] / 255, view["mask"] / 255
+        block = (self.image_size // camera.size[0],) * 2
+
+        def target(pixels: Array) -> Array:
+            return nn.avg_pool(pixels, block, block) if block[0] > 1 else pixels
+
+        alpha, image, mask = picture.alpha[..., None], target(view["image"] / 255), target(view["mask"] / 255)
         colour = picture.image[..., :3] + (1 - alpha)
         terms = {
             "colour": losses.colour_loss(colour * alpha, image * mask) if own else losses.colour_loss(colour, image),
             "mask": losses.mask_loss(picture.alpha, mask[..., 0]),
         }
         if own:
-            terms["part"] = losses.part_loss(picture.image[..., 3:], view["parts"][..., 0])
+            parts = jnp.float32(view["parts"] == jnp.arange(1, len(self.part_names) + 1))
+            terms["part"] = losses.part_loss(picture.image[..., 3:], target(parts))
         if vgg is not None:
             terms["perceptual"] = perceptual_distance(vgg, colour, image)
         return self._weighted(terms)
@@ -185,18 +198,24 @@ class Partonomic:
         solid, poses, statistics = self._predict(weights, step.batch["image"], step, 0)
         # Candidates first, so that the objects and the targets broadcast against them.
         cameras = jax.tree.map(lambda x: x.swapaxes(0, 1), poses.cameras)
+        side = self.image_size // self.config.pose.reduction
+        cameras = cameras.resize((side, side))
         probabilities = jax.nn.softmax(poses.logits)
         costs = self._compare(solid, cameras, step.batch, step.constants, own=True)
         terms = {name: (probabilities.T * cost).sum(axis=0) for name, cost in costs.items()}
         usage = jax.lax.pmean(probabilities.mean(axis=0), DEVICE_AXIS)
-        return Outcome(terms | self._weighted({"pose_prior": losses.pose_prior(usage)}), statistics, step.memory)
+        priors = {"pose_prior": losses.pose_prior(usage), "pose_confidence": losses.confidence(poses.logits)}
+        return Outcome(terms | self._weighted(priors), statistics, step.memory)
 
     def _3d_step(self, weights: Weights, step: Step, swap: bool) -> Outcome:
         solid, poses, statistics = self._predict(weights, step.batch["image"], step, 0)
         camera = self._camera(step.batch, poses)
         faces = template_for(self.config.shape).fine.faces
         terms = self._compare(solid, camera, step.batch, step.constants, own=True) | self._weighted(
-            {"normal": normal_consistency(solid.vertices, faces), "laplacian": laplacian_smoothness(solid.vertices, faces)}
+            {
+                "normal": normal_consistency(solid.vertices, faces),
+                "laplacian": laplacian_smoothness(solid.vertices, faces),
+            }
         )
         if self.config.pose.known:
             turn = ((poses.cameras.rotation - camera.rotation[:, None]) ** 2).sum((-1, -2))

@@ -50,9 +50,14 @@ class Poses(NamedTuple):
 
 
 def _encoder(config: NetworkConfig, name: str) -> nn.Module:
-    if config.encoder == "plain":
-        return PlainEncoder(config.encoder_width, name=name)
-    return ResNet18(config.encoder_width, DEVICE_AXIS, name=name)
+    return {"plain": PlainEncoder, "resnet18": ResNet18}[config.encoder](config.encoder_width, DEVICE_AXIS, name=name)
+
+
+def _mean_colour(images: Float[Array, "b height width 3"]) -> Float[Array, "b 1 1 3"]:
+    """Of what is not white, kept short of 0 and 1."""
+    weight = (1 - images.min(axis=-1, keepdims=True)) ** 2 + 1e-6
+    total = functools.partial(jnp.sum, axis=(1, 2), keepdims=True)
+    return jnp.clip(total(weight * images) / total(weight), 0.02, 0.98)
 
 
 def _several(module: type[nn.Module], count: int, in_axes: Any) -> Any:
@@ -77,7 +82,9 @@ class ObjectNetwork(nn.Module):
         encoding = _encoder(network, "shape_encoder")(images, train)
         if network.shared_encoder:
             scale_feature = encoding.vector
+            # Such shallow features know nothing of the whole object, so each also gets the global one.
             pixels = nn.Dense(network.transformer_width, name="pixel_features")(encoding.map)
+            pixels += nn.Dense(network.transformer_width, name="pixel_context")(encoding.vector)[:, None, None]
         else:
             scale_feature = _encoder(network, "scale_encoder")(images, train).vector
             pixels = UNet(network.transformer_width, axis_name=DEVICE_AXIS, name="pixel_features")(images, train)
@@ -90,16 +97,18 @@ class ObjectNetwork(nn.Module):
         part_features = decode(self.parts, "part_transformer", 0)
         vertices, weights, shape_code = self._geometry(encoding.vector, part_features, stage)
         texture, texture_code = self._texture(decode(network.texture_grid**2, "texture_transformer", 1), stage)
+        if network.texture_from_mean_colour:
+            texture += jax.scipy.special.logit(_mean_colour(images))
         stretch = jnp.tanh(Mlp(3, network.head_width, zero_init=True, name="scale")(scale_feature))
         scale = 1 + jnp.where(progress >= self.stages.scale_from, self.shape.scale_range, 0) * stretch[:, None]
-        return Object(vertices, scale, weights, texture, shape_code, texture_code)
+        return Object(vertices, scale, weights, nn.sigmoid(texture), shape_code, texture_code)
 
     @nn.nowrap
     def _geometry(self, feature: Array, part_features: Array, stage: Array) -> tuple[Array, Array, Array]:
         network, sizes = self.network, self.stages.shape_code_sizes
         coarse, fine, _ = template_for(self.shape)
         active = jnp.array(sizes)[stage]
-        code = {"code_size": max(*sizes, 1), "code_width": network.head_width}
+        code = {"code_size": max(*sizes, 1), "code_width": network.head_width, "octaves": network.field_octaves}
 
         # The conditional shape template.
         field = functools.partial(ConditionalField, width=network.template_field_width, **code)
@@ -121,6 +130,7 @@ class ObjectNetwork(nn.Module):
 
     @nn.nowrap
     def _texture(self, tokens: Array, stage: Array) -> tuple[Array, Array]:
+        """The map's logits, and its code."""
         grid, sizes = self.network.texture_grid, self.stages.texture_code_sizes
         code = Mlp(max(sizes), self.network.head_width, zero_init=True, name="texture_code")(tokens)
         code = keep_first(code, jnp.array(sizes)[stage])
@@ -128,7 +138,7 @@ class ObjectNetwork(nn.Module):
         x = Upsample(32, name="texture_upsample")(code.reshape(len(code), grid, grid, -1))
         # With a zero code, a zero bias would hold the ReLU at the one input where it passes no gradient.
         x = nn.relu(conv(16, bias_init=nn.initializers.uniform(0.06), name="texture_hidden")(x))
-        return nn.sigmoid(conv(3, name="texture_colour")(x)), code.reshape(len(code), -1)
+        return conv(3, name="texture_colour")(x), code.reshape(len(code), -1)
 
 
 class PoseNetwork(nn.Module):
@@ -136,13 +146,15 @@ class PoseNetwork(nn.Module):
 
     network: NetworkConfig
     pose: PoseConfig
+    stages: StageConfig
 
     @nn.compact
-    def __call__(self, images: Float[Array, "b height width 3"], train: bool) -> Poses:
+    def __call__(self, images: Float[Array, "b height width 3"], progress: Float[Array, ""], train: bool) -> Poses:
         count, width = self.pose.candidates, self.network.head_width
         feature = _encoder(self.network, "encoder")(images, train).vector
         turn, shift = (
-            jnp.tanh(_several(Mlp, count, None)(3, width, zero_init=True, name=name)(feature))
+            (progress >= self.stages.pose_heads_from)
+            * jnp.tanh(_several(Mlp, count, None)(3, width, zero_init=True, name=name)(feature))
             for name in ("rotations", "translations")
         )
         azimuth = 360 / count * (jnp.arange(count) + _REACH * turn[..., 0])

@@ -4,9 +4,8 @@ import math
 from typing import NamedTuple
 
 from jaxrecon.config import OptimiserConfig, TrainConfig
-from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.methods.partonomic.method import PartonomicConfig
-from jaxrecon.methods.partonomic.settings import LossConfig, NetworkConfig, ShapeConfig, StageConfig
+from jaxrecon.methods.partonomic.settings import LossConfig, NetworkConfig, PoseConfig, ShapeConfig, StageConfig
 from jaxrecon.methods.registry import Preset
 
 
@@ -40,9 +39,9 @@ RECIPES = {
 }
 
 
-def full(info: DatasetInfo, data: str, out: str) -> TrainConfig:
+def full(category: str, data: str, out: str) -> TrainConfig:
     """The paper's sizes, with the recipe of the data's category, or the chair's if the paper has none for it."""
-    recipe = RECIPES.get(info.category, RECIPES["chair"])
+    recipe = RECIPES.get(category, RECIPES["chair"])
     first, second, third = (epoch / recipe.epochs for epoch in recipe.milestones)
     method = PartonomicConfig(
         network=NetworkConfig(uniform_initial_parts=recipe.uniform_initial_parts),
@@ -64,7 +63,7 @@ def full(info: DatasetInfo, data: str, out: str) -> TrainConfig:
     )
 
 
-def small(info: DatasetInfo, data: str, out: str) -> TrainConfig:
+def small(category: str, data: str, out: str) -> TrainConfig:
     """Narrow and mirror-symmetric, with no download. Tuned on ShapeNetPart's validation chairs."""
     method = PartonomicConfig(
         network=NetworkConfig(
@@ -76,19 +75,26 @@ def small(info: DatasetInfo, data: str, out: str) -> TrainConfig:
             part_field_width=48,
             transformer_width=32,
             transformer_heads=2,
+            field_octaves=2,
             dropout=0.0,
             texture_grid=8,
+            texture_from_mean_colour=True,
             uniform_initial_parts=True,
         ),
-        shape=ShapeConfig(symmetric=True),
+        shape=ShapeConfig(semi_axes=(0.35, 0.4, 0.35), scale_range=0.15, symmetric=True),
+        pose=PoseConfig(translation_range=(0.0, 0.0, 0.0), reduction=2),
         stages=StageConfig(
-            milestones=(0.15, 0.3, 0.5),
-            scale_from=0.08,
-            flat_texture_until=0.15,
-            rare_pose_from=0.25,
+            milestones=(0.15, 0.35, 0.6),
+            texture_code_sizes=(2, 8, 16, 16),
+            scale_from=0.6,
+            pose_heads_from=0.12,
+            flat_texture_until=0.35,
+            rare_pose_from=0.6,
             rare_pose_every=6,
         ),
-        losses=LossConfig(perceptual=0.0, texture_swap=0.0, laplacian=0.05, shape_swap=0.5, bank_size=2048),
+        losses=LossConfig(
+            part=1.5, perceptual=0.0, laplacian=0.1, texture_swap=0.0, pose_confidence=0.02, bank_size=2048
+        ),
     )
     optimiser = OptimiserConfig(learning_rate=1e-3, warm_up=0.02, decay="cosine", final_factor=0.03, clip_norm=1.0)
     return TrainConfig(data=data, out=out, method=method, steps=16000, batch_size=16, optimiser=optimiser)

@@ -21,17 +21,22 @@ class NetworkConfig:
     """Of the perceptrons that give codes, scale and poses."""
     template_field_width: int = 512
     part_field_width: int = 128
+    field_octaves: int = 0
+    """Sines and cosines of each coordinate that the fields also read. They bring out thin parts in fewer steps."""
     transformer_width: int = 128
     transformer_heads: int = 8
     dropout: float = 0.1
     texture_grid: int = 32
     """Texture tokens a side. The map has twice as many texels a side."""
+    texture_from_mean_colour: bool = False
+    """Whether the texture is predicted as a change to the object's mean colour, which a short run would learn late."""
     uniform_initial_parts: bool = False
     """Whether all parts start equally likely at every vertex."""
 
     def __post_init__(self) -> None:
         require(self, "encoder_width head_width template_field_width part_field_width", 1)
         require(self, "transformer_width transformer_heads texture_grid", 1)
+        require(self, "field_octaves", 0, 10)
         require(self, "dropout", 0, 0.9)
         if self.transformer_width % (2 * self.transformer_heads):
             raise InputError("The setting transformer_width must be a multiple of twice transformer_heads.")
@@ -66,9 +71,11 @@ class PoseConfig:
     elevation: tuple[float, float] = (30.0, 30.0)
     roll: tuple[float, float] = (0.0, 0.0)
     translation_range: tuple[float, float, float] = (0.2, 0.2, 0.0)
+    reduction: int = 1
+    """Pose steps compare pictures that are so many times smaller a side."""
 
     def __post_init__(self) -> None:
-        require(self, "candidates", 1)
+        require(self, "candidates reduction", 1)
         require(self, "elevation roll", -180, 180)
         require(self, "translation_range", 0)
 
@@ -82,6 +89,8 @@ class StageConfig:
     shape_code_sizes: tuple[int, int, int, int] = (0, 2, 8, 32)
     texture_code_sizes: tuple[int, int, int, int] = (2, 8, 32, 32)
     scale_from: float = 3 / 55
+    pose_heads_from: float = 0.0
+    """Until then the candidate cameras stay where they start, and only the choice among them is learned."""
     flat_texture_until: float = 14 / 55
     flat_texture_chance: float = 0.2
     """Of a later step drawing each object in one colour."""
@@ -90,7 +99,8 @@ class StageConfig:
     rare_pose_every: int = 2
 
     def __post_init__(self) -> None:
-        require(self, "milestones scale_from flat_texture_until flat_texture_chance rare_pose_from", 0, 1)
+        require(self, "milestones scale_from pose_heads_from rare_pose_from", 0, 1)
+        require(self, "flat_texture_until flat_texture_chance", 0, 1)
         require(self, "shape_code_sizes", 0)
         require(self, "texture_code_sizes", 1)
         require(self, "rare_pose_every", 2)
@@ -109,6 +119,8 @@ class LossConfig:
     shape_swap: float = 1.0
     texture_swap: float = 1.0
     pose_prior: float = 0.5
+    pose_confidence: float = 0.0
+    """Of a cost for certainty among the candidates, which keeps a picture from settling on its first guess."""
     sigma: float = 1e-4
     """The rasterizer's softness."""
     bank_size: int = 1024
@@ -117,6 +129,7 @@ class LossConfig:
     """VGG16's name on huggingface.co, or a folder with its model.safetensors."""
 
     def __post_init__(self) -> None:
-        require(self, "colour mask part perceptual normal laplacian shape_swap texture_swap pose_prior", 0)
+        require(self, "colour mask part perceptual normal laplacian shape_swap texture_swap", 0)
+        require(self, "pose_prior pose_confidence", 0)
         require(self, "sigma", 1e-8, 1)
         require(self, "bank_size", 1)

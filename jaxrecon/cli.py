@@ -1,0 +1,119 @@
+"""The command line: argument parsing, and nothing else."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import jaxrecon
+from jaxrecon.errors import InputError, TrainingError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("jaxrecon", description="One picture in, a 3D object with named parts out.")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+
+    def verb(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:
+        # Arguments that are left out take the defaults of the Python function.
+        options |= {"argument_default": argparse.SUPPRESS, "allow_abbrev": False}
+        return verbs.add_parser(name, help=summary, description=summary, **options)
+
+    demo = verb("demo", "Make chairs, train, score and export, in minutes and with no download.")
+    demo.add_argument("--out", metavar="DIR", help="default: jaxrecon-demo")
+    demo.add_argument("--steps", type=int, metavar="N", help="training steps")
+
+    data = verb("data", "Prepare a data set: 24 views of each object of one category.")
+    data.add_argument("kind", metavar="KIND", help="shapenetpart or procedural")
+    data.add_argument("--source", metavar="DIR", help="the unpacked ShapeNetPart release")
+    data.add_argument("--out", metavar="DATA", required=True, help="a new folder")
+    data.add_argument("--category", metavar="NAME", help="such as chair, table, airplane or mug")
+    data.add_argument("--size", type=int, metavar="PIXELS", help="the pictures' side (default: 64)")
+    data.add_argument("--count", type=int, metavar="N", help="training objects (default: all, or 256 procedural)")
+
+    epilog = "Any setting may follow, such as --steps 2000. `jaxrecon train PRESET --settings` lists them."
+    train = verb("train", "Train a model. The same command again resumes it.", epilog=epilog)
+    train.add_argument("preset", metavar="PRESET", help="partonomic, or partonomic-small for a CPU")
+    train.add_argument("--data", metavar="DATA", help="a folder made by `jaxrecon data`")
+    train.add_argument("--out", metavar="RUN", help="the run's folder")
+    train.add_argument("--settings", action="store_true", help="list the preset's settings and stop")
+
+    score = verb("eval", "Score a run against its data's 3D truth.")
+    score.add_argument("run", metavar="RUN")
+    score.add_argument("--data", metavar="DATA", help="default: the data it was trained on")
+    score.add_argument("--split", help="train, val or test (default)")
+    score.add_argument("--limit", type=int, metavar="N", help="score only the first N objects")
+    score.add_argument("--shuffle", action="store_true", help="a control: score each object against another's shape")
+    score.add_argument("--json", action="store_true", help="print one JSON object")
+    score.add_argument("--out", metavar="FILE", help="also write each object's scores, as JSON")
+
+    build = verb("reconstruct", "Turn pictures into textured GLBs with one named node a part.")
+    build.add_argument("run", metavar="RUN")
+    build.add_argument("images", metavar="IMAGE", nargs="+", help="pictures, or folders of them")
+    build.add_argument("--masks", metavar="FILE_OR_DIR", help="a mask, or a folder of masks named like the pictures")
+    build.add_argument("--out", metavar="DIR", required=True, help="gets <stem>.glb and <stem>.sheet.png")
+    return parser
+
+
+def _print_scores(summary: dict[str, Any]) -> None:
+    for name, value in summary.items():
+        print(f"{name:26}{value:.4f}" if isinstance(value, float) else f"{name:26}{value}")
+
+
+def _train(overrides: list[str], preset: str, data: str = "", out: str = "", settings: bool = False) -> None:
+    import tyro
+
+    from jaxrecon.verbs.training import find_preset
+
+    if settings and not data:
+        default = find_preset(preset)("chair", data, out)
+    elif data and (out or settings):
+        default = jaxrecon.preset(preset, data=data, out=out)
+    else:
+        raise InputError("`train` needs --data DATA and --out RUN.")
+    arguments = ["--help"] if settings else overrides
+    config = tyro.cli(jaxrecon.TrainConfig, default=default, args=arguments, prog=f"jaxrecon train {preset}")
+    print(jaxrecon.train(config))
+
+
+def _run(verb: str, arguments: dict[str, Any], overrides: list[str]) -> None:
+    if verb == "demo":
+        _print_scores(jaxrecon.demo(**arguments).summary)
+        print(f"See sheet.png, meshes/ and scores.json in {arguments.get('out', 'jaxrecon-demo')}")
+    elif verb == "data":
+        info = jaxrecon.prepare_data(**arguments)
+        print(f"{arguments['out']}: {info.category}, with the parts {', '.join(info.part_names)}")
+        for split, count in info.objects.items():
+            print(f"  {split}: {count} objects, {info.views[split]} views")
+    elif verb == "train":
+        _train(overrides, **arguments)
+    elif verb == "eval":
+        as_json, out = arguments.pop("json", False), arguments.pop("out", None)
+        scores = jaxrecon.evaluate(**arguments)
+        if as_json:
+            print(json.dumps(scores.summary))
+        else:
+            _print_scores(scores.summary)
+        if out:
+            scores.save(out)
+    else:
+        print(*jaxrecon.reconstruct(**arguments), sep="\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one verb, and returns the exit status."""
+    parser = _parser()
+    known, overrides = parser.parse_known_args(argv)
+    arguments = vars(known)
+    verb = arguments.pop("verb")
+    if overrides and verb != "train":
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    try:
+        _run(verb, arguments, overrides)
+    except (InputError, TrainingError, OSError) as error:
+        print(f"jaxrecon: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("jaxrecon: interrupted.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,72 @@
+"""`jaxrecon.load`, and what the loaded model returns."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from jaxrecon.config import TrainConfig
+from jaxrecon.data.photographs import PictureLike, prepare_picture
+from jaxrecon.dataset_info import DatasetInfo
+from jaxrecon.errors import InputError
+from jaxrecon.export.glb import to_glb
+from jaxrecon.export.pictures import picture_sheet
+from jaxrecon.files import PathLike, absolute
+from jaxrecon.methods import Method, Weights
+from jaxrecon.part_mesh import PartMesh
+from jaxrecon.training import run_folder
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Reconstruction(PartMesh):
+    """A mesh with named parts, and the picture that it was made from."""
+
+    picture: UInt8[np.ndarray, "size size 3"]  # As the model saw it. `camera` belongs to this crop.
+
+    def save(self, path: PathLike) -> Path:
+        """Writes a textured, y-up GLB with one named node a part."""
+        path = absolute(path)
+        if path.suffix.lower() != ".glb":
+            raise InputError(f"A reconstruction is saved as GLB, so its name must end in .glb: {path.name} does not.")
+        content = to_glb(self)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        return path
+
+    def sheet(self) -> Image.Image:
+        """The picture beside the mesh, in colour and in parts, from two sides."""
+        return picture_sheet([self.picture], [self])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    """A run's newest checkpoint."""
+
+    step: int
+    config: TrainConfig = dataclasses.field(repr=False)
+    data: DatasetInfo = dataclasses.field(repr=False)  # What it was trained on.
+    method: Method = dataclasses.field(repr=False)
+    weights: Weights = dataclasses.field(repr=False)
+
+    def reconstruct(self, image: PictureLike, mask: PictureLike | None = None) -> Reconstruction:
+        """The object in a file, a Pillow image or a channels-last array (integers to 255, or floats to 1).
+
+        Without `mask`, the picture needs a transparent or a plain background.
+        """
+        return self.reconstruct_prepared([prepare_picture(image, mask, self.data)])[0]
+
+    def reconstruct_prepared(self, pictures: Sequence[np.ndarray]) -> list[Reconstruction]:
+        """In batches, from pictures that are already like the training pictures, such as a data set's."""
+        meshes = self.method.reconstruct(self.weights, np.stack(pictures))
+        return [Reconstruction(picture=picture, **vars(mesh)) for picture, mesh in zip(pictures, meshes, strict=True)]
+
+
+def load(run: PathLike) -> Model:
+    """Opens a run, finished or not, on whatever devices there are. It needs neither its data nor a download."""
+    folder = absolute(run)
+    config, data = run_folder.describe(folder)
+    weights, step = run_folder.load_weights(folder)
+    return Model(step=step, config=config, data=data, method=config.method.build(data), weights=weights)
