@@ -127,7 +127,10 @@ def _stands_out(pixels: UInt8[np.ndarray, "height width 3"], name: str) -> Bool[
     noise = np.quantile(_border(contrast), 0.75)
     if noise > 20:
         raise InputError(f"{name} has no plain background, so the object cannot be found in it. {_HOW_TO_MASK}")
-    regions, _ = ndimage.label(contrast > 8 + 2 * noise, np.ones((3, 3)))
+    faint = contrast > 8 + 2 * noise
+    # A JPEG rings round an edge, in proportion to its contrast.
+    ringing = min(0.15 * np.median(contrast[faint]), 24) if faint.any() else 0
+    regions, _ = ndimage.label(faint & (contrast > ringing), np.ones((3, 3)))
     areas = np.bincount(regions.ravel())
     areas[0] = 0
     return (areas > areas.sum() // 5000)[regions]  # Without specks.

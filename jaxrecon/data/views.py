@@ -22,7 +22,7 @@ class Views(NamedTuple):
 
     images: UInt8[np.ndarray, "views size size 3"]  # On white.
     masks: UInt8[np.ndarray, "views size size"]  # Coverage, from 0 to 255.
-    parts: UInt8[np.ndarray, "views size size"]  # 0 for the background, else 1 + the label.
+    parts: UInt8[np.ndarray, "views size size"]  # 0 where the mask is, else 1 + the commonest label.
 
 
 @functools.cache
@@ -56,7 +56,7 @@ def _render(
         coverage = sum(sample >= 0 for sample in samples) / 4
         a, b, c, d = (jnp.append(labels + 1, 0)[sample] for sample in samples)
         votes = [jnp.where(x > 0, 256 * sum(x == y for y in (a, b, c, d)) + x, 0) for x in (a, b, c, d)]
-        part = jnp.where(coverage >= 0.5, functools.reduce(jnp.maximum, votes) % 256, 0)
+        part = functools.reduce(jnp.maximum, votes) % 256
         image = jnp.asarray(lit)[..., None] * colour + (1 - jnp.asarray(coverage))[..., None]
         return _to_bytes(image), _to_bytes(jnp.asarray(coverage)), part.astype(jnp.uint8)
 

@@ -76,6 +76,6 @@ def sphere_uv(points: Float[np.ndarray, "... 3"]) -> Float[np.ndarray, "... 2"]:
 
 
 def pad_rows(rows: np.ndarray) -> np.ndarray:
-    """Appends zeros up to a power of two, so that meshes of many sizes share compiled code. Padded faces draw nothing."""
+    """Appends zeros up to a power of two, so that meshes of many sizes share compiled code."""
     length = max(1024, 1 << (len(rows) - 1).bit_length())
     return np.pad(rows, [(0, length - len(rows))] + [(0, 0)] * (rows.ndim - 1))

@@ -119,13 +119,14 @@ def _layout(inputs: Inputs, size: tuple[int, int], blur: float) -> Layout:
 def _map_groups(draw: Callable[[Inputs], Any], inputs: Inputs, layout: Layout) -> Any:
     """Calls `draw` on each group of pictures, and gives its rows of pixels the batch's and the picture's axes."""
     batch = batch_shape(inputs)
+    groups = math.prod(batch) // layout.pictures
     shared, grouped = {}, {}
     for name, array in inputs.items():
         item = array.shape[-ITEM_AXES[name] :]
         if array.ndim == len(item):
             shared[name] = array[None]  # Not copied for each picture: a texture can be large.
         else:
-            grouped[name] = jnp.broadcast_to(array, batch + item).reshape(-1, layout.pictures, *item)
+            grouped[name] = jnp.broadcast_to(array, batch + item).reshape(groups, layout.pictures, *item)
     drawn = jax.lax.map(lambda group: draw(shared | group), grouped) if grouped else draw(shared)
     row_axes = 2 if grouped else 1
     return jax.tree.map(lambda x: x.reshape(*batch, layout.height, layout.width, *x.shape[row_axes:]), drawn)

@@ -21,6 +21,13 @@ def part_loss(rendered: Float[Array, "... h w parts"], true: Float[Array, "... h
     return -(true * jnp.log2(rendered + 1e-3)).mean((-1, -2, -3))
 
 
+def balance_parts(true: Float[Array, "... h w parts"], power: float) -> Float[Array, "... h w parts"]:
+    """Divides each part by its area to the `power`, and keeps the picture's total."""
+    areas = true.mean((-2, -3), keepdims=True)
+    weights = (areas + 0.002) ** -power  # The offset keeps a few stray pixels from taking over.
+    return true * weights * areas.sum(-1, keepdims=True) / ((areas * weights).sum(-1, keepdims=True) + 1e-12)
+
+
 def pose_prior(usage: Float[Array, " candidates"]) -> Float[Array, ""]:
     """How far the candidates' mean probabilities are from equal."""
     return jnp.abs(usage - 1 / len(usage)).mean()

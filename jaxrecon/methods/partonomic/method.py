@@ -181,7 +181,8 @@ class Partonomic:
         def target(pixels: Array) -> Array:
             return nn.avg_pool(pixels, block, block) if block[0] > 1 else pixels
 
-        alpha, image, mask = picture.alpha[..., None], target(view["image"] / 255), target(view["mask"] / 255)
+        mask = target(jnp.float32(view["mask"] > 0) if self.config.losses.solid_masks else view["mask"] / 255)
+        alpha, image = picture.alpha[..., None], target(view["image"] / 255)
         colour = picture.image[..., :3] + (1 - alpha)
         terms = {
             "colour": losses.colour_loss(colour * alpha, image * mask) if own else losses.colour_loss(colour, image),
@@ -189,7 +190,8 @@ class Partonomic:
         }
         if own:
             parts = jnp.float32(view["parts"] == jnp.arange(1, len(self.part_names) + 1))
-            terms["part"] = losses.part_loss(picture.image[..., 3:], target(parts))
+            parts = losses.balance_parts(target(parts), self.config.losses.part_balance)
+            terms["part"] = losses.part_loss(picture.image[..., 3:], parts)
         if vgg is not None:
             terms["perceptual"] = perceptual_distance(vgg, colour, image)
         return self._weighted(terms)

@@ -71,7 +71,7 @@ def small(category: str, data: str, out: str) -> TrainConfig:
             encoder_width=32,
             shared_encoder=True,
             head_width=64,
-            template_field_width=128,
+            template_field_width=160,
             part_field_width=48,
             transformer_width=32,
             transformer_heads=2,
@@ -84,20 +84,28 @@ def small(category: str, data: str, out: str) -> TrainConfig:
         shape=ShapeConfig(semi_axes=(0.35, 0.4, 0.35), scale_range=0.15, symmetric=True),
         pose=PoseConfig(translation_range=(0.0, 0.0, 0.0), reduction=2),
         stages=StageConfig(
-            milestones=(0.15, 0.35, 0.6),
+            milestones=(0.05, 0.14, 0.28),
             texture_code_sizes=(2, 8, 16, 16),
-            scale_from=0.6,
-            pose_heads_from=0.12,
-            flat_texture_until=0.35,
-            rare_pose_from=0.6,
-            rare_pose_every=6,
+            scale_from=0.28,
+            pose_heads_from=0.035,
+            flat_texture_until=0.14,
+            rare_pose_from=0.28,
+            rare_pose_every=5,
         ),
         losses=LossConfig(
-            part=1.5, perceptual=0.0, laplacian=0.1, texture_swap=0.0, pose_confidence=0.02, bank_size=2048
+            part=1.5,
+            perceptual=0.0,
+            laplacian=0.1,
+            shape_swap=0.6,
+            texture_swap=0.0,
+            pose_confidence=0.02,
+            part_balance=0.5,
+            solid_masks=True,
+            bank_size=2048,
         ),
     )
-    optimiser = OptimiserConfig(learning_rate=1e-3, warm_up=0.02, decay="cosine", final_factor=0.03, clip_norm=1.0)
-    return TrainConfig(data=data, out=out, method=method, steps=16000, batch_size=16, optimiser=optimiser)
+    optimiser = OptimiserConfig(learning_rate=1.5e-3, warm_up=0.01, decay="cosine", final_factor=0.02, clip_norm=1.0)
+    return TrainConfig(data=data, out=out, method=method, steps=12000, batch_size=16, optimiser=optimiser)
 
 
 PRESETS: dict[str, Preset] = {"partonomic": full, "partonomic-small": small}

@@ -16,7 +16,7 @@ class NetworkConfig:
     encoder_width: int = 64
     """Channels of the encoders' first layer."""
     shared_encoder: bool = False
-    """Whether the shape encoder also serves the scale head and the transformers, in place of a second one and a U-Net."""
+    """Whether the shape encoder also does the work of the scale encoder and the U-Net."""
     head_width: int = 128
     """Of the perceptrons that give codes, scale and poses."""
     template_field_width: int = 512
@@ -66,7 +66,7 @@ class PoseConfig:
     """The camera multiplex. Angles are in degrees."""
 
     known: bool = False
-    """Whether to train with the data's cameras. The pose network then learns from them, and takes no steps of its own."""
+    """Whether to train with the data's cameras. The pose network then learns from them, in the 3D steps."""
     candidates: int = 6
     elevation: tuple[float, float] = (30.0, 30.0)
     roll: tuple[float, float] = (0.0, 0.0)
@@ -121,6 +121,10 @@ class LossConfig:
     pose_prior: float = 0.5
     pose_confidence: float = 0.0
     """Of a cost for certainty among the candidates, which keeps a picture from settling on its first guess."""
+    part_balance: float = 0.0
+    """From 0, where all of a picture's pixels count equally in the part loss, to 1, where all its parts do."""
+    solid_masks: bool = False
+    """Whether a partly covered pixel counts as covered. Otherwise the best match for a thin leg is often no leg."""
     sigma: float = 1e-4
     """The rasterizer's softness."""
     bank_size: int = 1024
@@ -131,5 +135,6 @@ class LossConfig:
     def __post_init__(self) -> None:
         require(self, "colour mask part perceptual normal laplacian shape_swap texture_swap", 0)
         require(self, "pose_prior pose_confidence", 0)
+        require(self, "part_balance", 0, 1)
         require(self, "sigma", 1e-8, 1)
         require(self, "bank_size", 1)

@@ -1,0 +1,95 @@
+import functools
+
+import jax
+import jax.flatten_util
+import numpy as np
+import pytest
+from flax import traverse_util
+
+import jaxrecon
+from jaxrecon.data.dataset import Dataset
+from jaxrecon.methods import DEVICE_AXIS
+from jaxrecon.training.step import gradients, initial_state, parallel_step
+
+
+def pictures(data, count):
+    views = Dataset(data).views("test")
+    return [views[5 * index]["image"] for index in range(count)]
+
+
+def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(run, data):
+    model, images = jaxrecon.load(run), pictures(data, 9)
+    together = model.reconstruct_prepared(images)
+    for index in (3, 8):
+        (alone,) = model.reconstruct_prepared([images[index]])
+        for field in ("vertices", "part_weights", "texture"):
+            np.testing.assert_allclose(getattr(alone, field), getattr(together[index], field), atol=1e-6)
+        np.testing.assert_allclose(alone.camera.rotation, together[index].camera.rotation, atol=1e-6)
+    assert np.abs(together[3].vertices - together[8].vertices).max() > 1e-5
+
+
+def test_until_the_codes_grow_every_picture_gives_one_prototype(run, data):
+    model = jaxrecon.load(run)
+    early = model.weights._replace(progress=np.float32(-1))  # The tiny run's first milestone is 0.
+    first, second = model.method.reconstruct(early, np.stack(pictures(data, 2)))
+    np.testing.assert_allclose(first.vertices, second.vertices, atol=1e-7)
+    np.testing.assert_allclose(first.part_weights.sum(1), 1, atol=1e-6)
+    assert first.part_weights.shape[1] == len(first.part_names) == 4
+
+
+@pytest.mark.slow
+def test_the_full_preset_takes_both_kinds_of_step_and_gradients_reach_every_parameter(tmp_path):
+    info = jaxrecon.prepare_data("procedural", tmp_path / "data", category="table", count=2)
+    config = jaxrecon.preset("partonomic", data=tmp_path / "data", out=tmp_path / "run", changes={"batch_size": 2})
+    method = config.method.build(info)
+    state = jax.jit(
+        functools.partial(initial_state, method, config), compiler_options={"xla_backend_optimization_level": 0}
+    )()
+    assert 40e6 < sum(x.size for x in jax.tree.leaves(state.weights.params)) < 43e6
+
+    devices = jax.devices()[:1]
+    state = state._replace(step=np.int32(config.steps - 10))  # The last stage, with every code in use.
+    state, vgg = jax.device_put(
+        (state, method.load_constants()), jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
+    )
+    step, batches, seen = parallel_step(method, config, devices), Dataset(config.data).batches(method.inputs, 2, 0), {}
+    # Zero-initialised layers open the way for the gradient one step at a time.
+    for index, phase in enumerate(["pose", "3d_swap"] * 3):
+        state, metrics = step(phase, state, vgg, {key: array[None] for key, array in batches[index].items()})
+        seen |= jax.device_get(metrics)
+
+    shared = ["colour", "mask", "part", "perceptual"]
+    names = [f"pose/{name}" for name in (*shared, "pose_prior")]
+    names += [f"3d_swap/{name}" for name in (*shared, "normal", "laplacian", "shape_swap", "texture_swap")]
+    assert all(0 < seen[name] < np.inf for name in names), seen
+    # Adam's second moment is positive exactly where a gradient has been other than zero.
+    for name, moment in traverse_util.flatten_dict(state.optimiser[1].nu, sep="/").items():
+        assert np.isfinite(moment).all(), name
+        copies = (
+            moment if "part_fields" in name or "pose/rotations" in name or "pose/translations" in name else [moment]
+        )
+        assert all(np.asarray(copy).max() > 0 for copy in copies), name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("phase", ["pose", "3d_swap"])
+def test_one_device_and_two_give_the_same_losses_and_gradients(run, data, phase):
+    model = jaxrecon.load(run)
+    method, config = model.method, model.config
+    state = jax.jit(functools.partial(initial_state, method, config))()._replace(
+        weights=model.weights, step=np.int32(7)
+    )
+    batch = Dataset(data).batches(method.inputs, 4, 0)[0]
+
+    def on(count):
+        def step(state, batch):
+            return gradients(method, config, phase, state, None, batch)[:2]
+
+        shared_out = {key: array.reshape(count, -1, *array.shape[1:]) for key, array in batch.items()}
+        mapped = jax.pmap(step, DEVICE_AXIS, in_axes=(None, 0), out_axes=None, devices=jax.devices()[:count])
+        return jax.device_get(mapped(jax.device_get(state), shared_out))
+
+    (first_gradient, first_losses), (second_gradient, second_losses) = on(1), on(2)
+    assert first_losses == pytest.approx(second_losses, rel=1e-3)
+    first, second = (jax.flatten_util.ravel_pytree(x)[0] for x in (first_gradient, second_gradient))
+    assert np.linalg.norm(first - second) < 0.01 * np.linalg.norm(first)

@@ -1,0 +1,82 @@
+"""The method's pieces that need no network."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import trimesh
+
+from jaxrecon.geometry.cameras import orbit
+from jaxrecon.methods import PRESETS
+from jaxrecon.methods.partonomic import losses, neighbours
+from jaxrecon.methods.partonomic.method import Partonomic
+from jaxrecon.methods.partonomic.settings import ShapeConfig
+from jaxrecon.methods.partonomic.template import template_for
+
+
+def test_picture_losses_on_cases_worked_by_hand():
+    assert losses.mask_loss(jnp.array([[1, 1, 0.5, 0]]), jnp.array([[1, 0, 1, 0.0]])) == pytest.approx(0.5)
+    rendered, true = jnp.array([[[0.249, 0.751], [0.9, 0.1]]]), jnp.array([[[1, 0], [0, 0.0]]])
+    assert losses.part_loss(rendered, true) == pytest.approx(2 / 4)  # Two bits, over two pixels and two parts.
+    assert np.isfinite(losses.part_loss(0 * rendered, true))
+    assert losses.pose_prior(jnp.array([1, 0, 0, 0.0])) == pytest.approx(1.5 / 4)
+    np.testing.assert_allclose(losses.confidence(jnp.array([[1, 1, 1], [99, 0, 0.0]])), [0, np.log(3)], atol=1e-6)
+
+
+def test_balancing_gives_small_parts_more_of_the_same_total():
+    true = jax.nn.one_hot(jnp.array([[0, 0, 0, 1, -1]]), 3)
+    np.testing.assert_allclose(losses.balance_parts(true, 0), true, atol=1e-6)
+    np.testing.assert_allclose(losses.balance_parts(true, 1).sum((0, 1)), [2, 2, 0], atol=0.01)
+    assert not losses.balance_parts(0 * true, 0.5).any()
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_the_template_is_closed_and_no_face_stretches_across_the_texture(symmetric):
+    coarse, fine, uv = template_for(ShapeConfig(symmetric=symmetric))
+    assert (len(coarse.vertices), len(fine.vertices), len(fine.faces)) == (162, 642, 1280)
+    assert trimesh.Trimesh(fine.vertices, fine.faces, process=False).is_volume
+    assert 0 <= uv.min() <= uv.max() <= 1
+    assert np.ptp(uv, axis=1).max() < 0.5  # Across the seam it would be nearly 1.
+
+
+def test_a_symmetric_template_mirrors_any_offsets():
+    fine = template_for(ShapeConfig(symmetric=True)).fine
+    moved = fine.vertices + fine.spread_offsets(np.random.default_rng(0).normal(size=(1, len(fine.free), 3)))[0]
+    assert len(fine.free) < 350
+    assert sorted((moved * np.array([1, 1, -1])).round(4).tolist()) == sorted(moved.round(4).tolist())
+
+
+def test_the_bank_keeps_the_newest_rows_also_of_a_batch_larger_than_itself():
+    bank = neighbours.append(neighbours.empty_bank(jnp.zeros(1, int), 5), jnp.arange(1, 4))
+    assert (bank.entries.tolist(), bank.filled) == ([1, 2, 3, 0, 0], 3)
+    bank = neighbours.append(bank, jnp.arange(4, 7))
+    assert (sorted(bank.entries.tolist()), bank.filled) == ([2, 3, 4, 5, 6], 5)
+    assert sorted(neighbours.append(bank, jnp.arange(10, 18)).entries.tolist()) == [13, 14, 15, 16, 17]
+
+
+def test_neighbours_come_from_one_bin_of_viewpoints_and_are_never_the_picture_itself():
+    stored = orbit(np.array([0, 5, 20, 40, 50, 100, 120, 170, 175.0]), size=(8, 8)).rotation
+    own, keys = jnp.repeat(stored[:1], 200, axis=0), jax.random.split(jax.random.key(0), 200)
+
+    def choices(filled):
+        return {tuple(np.flatnonzero(row)) for row in np.asarray(neighbours.eligible(stored, filled, own, keys))}
+
+    assert choices(8) == {(2, 3), (4,), (5,), (6,), (7,)}
+    assert choices(5) == {(2, 3), (4,), (2, 3, 4)}  # An empty bin falls back on all the others.
+    assert choices(2) == {()}
+
+
+def test_the_nearest_allowed_code_is_found():
+    rng = np.random.default_rng(0)
+    stored, codes, allowed = rng.normal(size=(50, 7)), rng.normal(size=(9, 7)), rng.random((9, 50)) < 0.3
+    expected = np.where(allowed, np.linalg.norm(codes[:, None] - stored, axis=-1), np.inf).argmin(1)
+    np.testing.assert_array_equal(neighbours.nearest_code(stored, codes, allowed), expected)
+
+
+@pytest.mark.parametrize(("category", "thousands"), [("airplane", 172), ("chair", 110), ("lamp", 141), ("mug", 281)])
+def test_recipes_have_the_papers_lengths_and_alternate_from_a_pose_step(category, thousands):
+    config = PRESETS["partonomic"](category, "data", "run")
+    assert round(config.steps / 1000) == thousands
+    method = Partonomic(config.method, ("a", "b"), 64)
+    phases = [method.phase_at(step, step / config.steps) for step in (0, 1, 2, 3, 100_000, 100_001)]
+    assert phases == ["pose", "3d", "pose", "3d", "pose", "3d_swap"]
