@@ -16,26 +16,43 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import trimesh
 
 from jaxrecon.geometry.cameras import orbit
 from jaxrecon.geometry.meshes import icosphere, sphere_uv
+from jaxrecon.geometry.points import to_unit_cube
 from jaxrecon.render import Texture, rasterize, visible_faces
 
-CASES = [(32, 3, 64), (192, 3, 64), (32, 4, 128), (8, 5, 256), (4, 5, 512)]  # Batch, icosphere level, pixels a side.
+# Batch, icosphere level, pixels a side.
+CASES = [(32, 3, 64), (192, 3, 64), (32, 4, 128), (8, 5, 256), (4, 5, 512), (1, 6, 512), (1, 6, 1024)]
+
+type Scene = dict[str, np.ndarray]
 
 
-def lumpy_spheres(batch: int, level: int, size: int) -> dict[str, np.ndarray]:
-    """A scene: points [B, V, 3], faces [F, 3], uv [V, 2], texture [B, 64, 64, 3], parts [B, V, 4] and size."""
-    rng, (sphere, faces) = np.random.default_rng(0), icosphere(level)
-    radius = 0.4 + 0.08 * np.sin(sphere @ rng.normal(0, 3, (batch, 3, 4))).sum(-1, keepdims=True)
+def scene_of(vertices: np.ndarray, faces: np.ndarray, size: int) -> Scene:
+    """Points [B, V, 3], faces [F, 3], uv [V, 2], texture [B, 64, 64, 3], parts [B, V, 4] and size."""
+    rng, batch = np.random.default_rng(0), len(vertices)
     return {
-        "points": np.asarray(orbit(rng.uniform(0, 360, batch), size=(size, size)).project(radius * sphere)),
+        "points": np.asarray(orbit(rng.uniform(0, 360, batch), size=(size, size)).project(vertices)),
         "faces": faces,
-        "uv": sphere_uv(sphere),
+        "uv": sphere_uv(vertices[0] + 1e-9).astype(np.float32),
         "texture": rng.random((batch, 64, 64, 3), np.float32),
-        "parts": rng.dirichlet(np.ones(4), (batch, len(sphere))).astype(np.float32),
+        "parts": rng.dirichlet(np.ones(4), vertices.shape[:2]).astype(np.float32),
         "size": np.array(size),
     }
+
+
+def lumpy_spheres(batch: int, level: int, size: int) -> Scene:
+    sphere, faces = icosphere(level)
+    waves = np.sin(sphere @ np.random.default_rng(0).normal(0, 3, (batch, 3, 4))).sum(-1, keepdims=True)
+    return scene_of((0.4 + 0.08 * waves) * sphere, faces, size)
+
+
+def read_scene(path: str, size: int) -> Scene:
+    if path.endswith(".npz"):
+        return dict(np.load(path))
+    mesh = trimesh.load_mesh(path, skip_materials=True)
+    return scene_of(to_unit_cube(np.asarray(mesh.vertices))[None], np.asarray(mesh.faces), size)
 
 
 def measure(function: Callable[..., Any], *arguments: Any) -> tuple[float, float, float, Any]:
@@ -43,14 +60,14 @@ def measure(function: Callable[..., Any], *arguments: Any) -> tuple[float, float
     start = time.perf_counter()
     compiled = jax.jit(function).lower(*arguments).compile()
     compiling, calls = time.perf_counter() - start, []
-    for _ in range(8):
+    while len(calls) < 2 or (len(calls) < 8 and sum(calls) < 5):
         start = time.perf_counter()
         result = jax.block_until_ready(compiled(*arguments))
         calls.append(time.perf_counter() - start)
     return compiling, statistics.median(calls[1:]), compiled.memory_analysis().temp_size_in_bytes / 1e6, result
 
 
-def report(scene: dict[str, np.ndarray], peer: str | None) -> None:
+def report(scene: Scene, peer: str | None) -> None:
     size = (int(scene["size"]),) * 2
 
     def error(points: jax.Array, image: jax.Array, parts: jax.Array) -> jax.Array:
@@ -74,11 +91,14 @@ def report(scene: dict[str, np.ndarray], peer: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenes", nargs="*", help=".npz files with the arrays of `lumpy_spheres`, to time instead")
+    parser.add_argument(
+        "scenes", nargs="*", help="mesh files, or .npz files of the arrays of `scene_of`, to time instead"
+    )
+    parser.add_argument("--size", type=int, default=512, help="pixels a side, for mesh files")
     parser.add_argument("--peer", metavar="PYTHON", help="an interpreter with PyTorch3D, to time on the first scene")
     options = parser.parse_args()
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
-    scenes = [dict(np.load(path)) for path in options.scenes] or [lumpy_spheres(*case) for case in CASES]
+    scenes = [read_scene(path, options.size) for path in options.scenes] or [lumpy_spheres(*case) for case in CASES]
     for index, scene in enumerate(scenes):
         report(scene, None if index else options.peer)
 

@@ -44,6 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--split", help="train, val or test (default)")
     score.add_argument("--limit", type=int, metavar="N", help="score only the first N objects")
     score.add_argument("--shuffle", action="store_true", help="a control: score each object against another's shape")
+    score.add_argument(
+        "--icp-points", type=int, metavar="N", help="points that ICP fits (default: 3000; paper: 100000)"
+    )
     score.add_argument("--json", action="store_true", help="print one JSON object")
     score.add_argument("--out", metavar="FILE", help="also write each object's scores, as JSON")
 

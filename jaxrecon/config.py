@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+import numbers
 from typing import Any, Literal
 
 from jaxrecon.dataset_info import DatasetInfo
@@ -13,9 +14,10 @@ def require(settings: Any, names: str, least: float, most: float = math.inf) -> 
     """Refuses any of the space-separated settings that is, or holds, a number outside the closed range."""
     for name in names.split():
         value = getattr(settings, name)
-        if not all(least <= x <= most and math.isfinite(x) for x in (value if isinstance(value, tuple) else [value])):
+        entries = value if isinstance(value, tuple | list) else [value]
+        if not all(isinstance(x, numbers.Real) and least <= float(x) <= most and math.isfinite(x) for x in entries):
             allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-            raise InputError(f"The setting {name} must be {allowed}, got {value}.")
+            raise InputError(f"The setting {name} must be {allowed}, got {value!r}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -2,8 +2,11 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import cattrs
 
 from jaxrecon.errors import InputError
 
@@ -28,7 +31,7 @@ def write_description(path: Path, fields: dict[str, Any]) -> None:
     draft.replace(path)
 
 
-def read_description(path: Path, what: str, maker: str) -> dict[str, Any]:
+def read_description[Parsed](path: Path, what: str, maker: str, parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:
     """Reads the file that marks a folder as a `what`, which the command `maker` makes."""
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent}. Make a {what} with `{maker}`.")
@@ -36,9 +39,11 @@ def read_description(path: Path, what: str, maker: str) -> dict[str, Any]:
         raise InputError(f"{path.parent} is not a {what}: it has no {path.name}. Make one with `{maker}`.")
     try:
         fields = json.loads(path.read_bytes())
-        version = fields.pop("format")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged, or was not written by jaxrecon ({error!r}).") from error
-    if version != FORMAT:
-        raise InputError(f"{path} has format {version}, and this jaxrecon reads format {FORMAT}. Upgrade jaxrecon.")
-    return fields
+        if (version := fields["format"]) != FORMAT:
+            raise InputError(f"{path} has format {version}, and this jaxrecon reads format {FORMAT}. Upgrade jaxrecon.")
+        return parse(fields)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, cattrs.BaseValidationError) as error:
+        cause = "; ".join(cattrs.transform_error(error))
+        raise InputError(f"{path} is damaged, or was not written by jaxrecon ({cause}).") from error

@@ -28,7 +28,8 @@ type Example = dict[str, Any]
 SMALLEST_SIZE, LARGEST_SIZE = 16, 1024
 
 
-class _SourceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+# The builders stay out of the tfds registry, where they would stand in the way of reading their folders by name.
+class _SourceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version(VERSION)
 
     def __init__(self, source: Source, size: int, folder: Path, progress: tqdm.tqdm) -> None:
@@ -50,7 +51,7 @@ class _SourceBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         return {split: enumerate(self._generate_examples(split)) for split, ids in self.source.ids.items() if ids}
 
 
-class Views(_SourceBuilder, skip_registration=True):
+class Views(_SourceBuilder, skip_registration=True):  # type: ignore[call-arg]
     """A picture with its masks, its camera and the ids of its objects."""
 
     name = "views"
@@ -92,7 +93,7 @@ class Views(_SourceBuilder, skip_registration=True):
             yield from examples
 
 
-class Objects(_SourceBuilder, skip_registration=True):
+class Objects(_SourceBuilder, skip_registration=True):  # type: ignore[call-arg]
     """The 3D truth of an object, and the positions of its views in the same split."""
 
     name = "objects"

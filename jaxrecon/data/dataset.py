@@ -29,8 +29,8 @@ class Dataset:
 
     def __init__(self, folder: PathLike) -> None:
         self.folder = absolute(folder)
-        fields = read_description(self.folder / DESCRIPTION, "data set", "jaxrecon data")
-        self.info = cattrs.structure(fields, DatasetInfo)
+        parse = functools.partial(cattrs.structure, cl=DatasetInfo)
+        self.info: DatasetInfo = read_description(self.folder / DESCRIPTION, "data set", "jaxrecon data", parse)
 
     def views(self, split: str) -> Sequence[dict[str, Any]]:
         """Records of image, mask, parts, rotation, translation, intrinsics and object_ids."""

@@ -69,7 +69,7 @@ def _from_array(array: np.ndarray, name: str) -> Image.Image:
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     if array.ndim not in (2, 3) or array.shape[2:] not in ((), (3,), (4,)) or min(array.shape[:2]) <= 4:
         raise InputError(f"{name} must be an array [height, width] or [height, width, 1, 3 or 4], got {array.shape}.")
-    top = 255 if array.dtype.kind in "iu" else 1
+    top = 1 if array.dtype.kind not in "iu" else 65535 if array.dtype == np.uint16 and array.max() > 255 else 255
     if array.dtype.kind not in "biuf" or not 0 <= array.min() <= array.max() <= top:
         raise InputError(f"{name} must hold integers from 0 to 255, or floats from 0 to 1.")
     return Image.fromarray(np.round(array * (255 / top)).astype(np.uint8))
@@ -122,14 +122,16 @@ def _mask_values(mask: Image.Image) -> np.ndarray:
 
 
 def _stands_out(pixels: UInt8[np.ndarray, "height width 3"], name: str) -> Bool[np.ndarray, "height width"]:
-    contrast = np.abs(pixels - np.median(_border(pixels), axis=0).astype(np.int16)).max(axis=-1)
+    background = np.median(_border(pixels), axis=0).astype(np.int16)
+    contrast = np.abs(pixels - background).max(axis=-1)
     # The object itself may reach a part of the border.
     noise = np.quantile(_border(contrast), 0.75)
     if noise > 20:
         raise InputError(f"{name} has no plain background, so the object cannot be found in it. {_HOW_TO_MASK}")
     faint = contrast > 8 + 2 * noise
-    # A JPEG rings round an edge, in proportion to its contrast.
-    ringing = min(0.15 * np.median(contrast[faint]), 24) if faint.any() else 0
+    # A JPEG rings round an edge, in proportion to its contrast. Off white, that fringe would also keep its colour.
+    share = 0.15 if background.min() > 240 else 0.3
+    ringing = share * min(np.median(contrast[faint]), 160) if faint.any() else 0
     regions, _ = ndimage.label(faint & (contrast > ringing), np.ones((3, 3)))
     areas = np.bincount(regions.ravel())
     areas[0] = 0

@@ -130,9 +130,9 @@ _MAKERS: dict[str, Callable[[np.random.Generator], Pieces]] = {
 def _surface(category: str, name: str) -> LabelledMesh:
     """The object that `name` stands for, which is the same every time."""
     parts, pieces = zip(*_MAKERS[category](generator_for(f"shape {name}")), strict=True)
-    mesh = trimesh.util.concatenate(pieces)
+    vertices, faces = trimesh.util.append_faces([x.vertices for x in pieces], [x.faces for x in pieces])
     labels = np.repeat([PART_NAMES[category].index(part) for part in parts], [len(piece.faces) for piece in pieces])
-    return LabelledMesh(vertices=to_unit_cube(np.asarray(mesh.vertices)), faces=np.asarray(mesh.faces), labels=labels)
+    return LabelledMesh(vertices=to_unit_cube(np.asarray(vertices)), faces=np.asarray(faces), labels=labels)
 
 
 def _truth(category: str, name: str) -> LabelledPoints:

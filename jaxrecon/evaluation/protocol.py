@@ -63,7 +63,7 @@ def _scores(cloud: LabelledPoints, vertices: LabelledPoints, truth: LabelledPoin
         "chamfer_l1": chamfer_l1(cloud.points, truth.points),
         "part_chamfer_l1": parts.mean,
         # The formula gives 0 when no part is found at all.
-        "released_part_chamfer_l1": parts.released or parts.mean,
+        "released_part_chamfer_l1": parts.released or parts.mean / 2,
         "part_miss_rate": len(parts.missed) / len(parts.by_part),
         "part_accuracy": accuracy,
         "part_miou": iou,

@@ -33,7 +33,7 @@ def picture_sheet(images: Sequence[np.ndarray] | np.ndarray, meshes: Sequence[Pa
         tiles = _draw(Mesh(mesh.vertices, mesh.faces, mesh.part_weights, texture), mesh.camera)
         top = _HEADER + row * _TILE
         sheet.paste(Image.fromarray(image).resize((_TILE, _TILE), Image.Resampling.NEAREST), (0, top))
-        sheet.paste(Image.fromarray(np.hstack(np.asarray(tiles))), (_TILE, top))
+        sheet.paste(Image.fromarray(np.asarray(tiles)), (_TILE, top))
     pen = ImageDraw.Draw(sheet)
     for column, title in enumerate(_COLUMNS):
         pen.text(((column + 0.5) * _TILE, 2), title, fill="black", anchor="ma")
@@ -46,17 +46,17 @@ def picture_sheet(images: Sequence[np.ndarray] | np.ndarray, meshes: Sequence[Pa
 
 
 @jax.jit
-def _draw(mesh: Mesh, camera: Camera) -> UInt8[Array, "4 tile tile 3"]:
+def _draw(mesh: Mesh, camera: Camera) -> UInt8[Array, "tile 4*tile 3"]:
     own = camera.resize((_TILE, _TILE))
     other = orbit(azimuth_of(own.rotation) + _TURN, 20.0, size=own.size)
     cameras = jax.tree.map(lambda *pair: jnp.stack(pair), own, dataclasses.replace(other, intrinsics=own.intrinsics))
-    palette = jnp.asarray(part_colours(jnp.shape(mesh.attributes)[-1]))
 
     def shader(lit: Array) -> Array:
         # Part weights sum to 1, so after lighting they sum to the brightness.
+        palette = jnp.asarray(part_colours(lit.shape[1] - 3))
         brightness = lit[:, 3:].sum(axis=1, keepdims=True)
         return jnp.hstack([lit[:, :3] / brightness, palette[lit[:, 3:].argmax(axis=1)] * brightness])
 
     pictures = render_mesh(mesh, cameras, blend=Hard(), light=Lambert(), shader=shader, background=1.0, supersample=2)
-    tiles = jnp.stack([view[..., channels : channels + 3] for view in pictures.image for channels in (0, 3)])
+    tiles = jnp.hstack([view[..., channels : channels + 3] for view in pictures.image for channels in (0, 3)])
     return jnp.round(255 * jnp.clip(tiles, 0, 1)).astype(jnp.uint8)

@@ -26,7 +26,7 @@ class Compositor:
 
     layout: Layout
     blend: SoftBlend
-    shader: Shader
+    shader: Shader | None
     sigma: float  # In squared pixels.
     perspective: bool
 
@@ -41,7 +41,8 @@ class Compositor:
 
     def contributions(self, surface: Surface, fragments: Fragments) -> Float[Array, "n channels+2"]:
         """What each fragment adds to its pixel's colour, to that colour's total weight and to its alpha."""
-        hit, colour = shade(surface, fragments, self.shader, self.layout, self.perspective)
+        real = fragments.pixel < self.layout.pixels
+        hit, colour = shade(surface, fragments, real, self.shader, self.layout, self.perspective)
         share, alpha = self.blend.shares(hit, fragments.pixel, self.sigma)
         return jnp.concatenate([share[:, None] * colour, share[:, None], alpha[:, None]], axis=1)
 
@@ -92,7 +93,7 @@ def _backward(compositor: Compositor, residuals: Any, cotangent: Array) -> tuple
     def add(total: list[Array | None], fragments: Fragments) -> list[Array | None]:
         def contributions(varying: list[Array | None]) -> Array:
             merged = [fixed if leaf is None else leaf for leaf, fixed in zip(varying, leaves, strict=True)]
-            return compositor.contributions(structure.unflatten(merged), fragments)
+            return compositor.contributions(jax.tree.unflatten(structure, merged), fragments)
 
         (gradient,) = jax.vjp(contributions, varying)[1](cotangent.at[fragments.pixel].get(mode="fill", fill_value=0))
         return jax.tree.map(jnp.add, total, gradient)
@@ -105,7 +106,7 @@ def _backward(compositor: Compositor, residuals: Any, cotangent: Array) -> tuple
 
     start = before_first_window(layout), jax.tree.map(jnp.zeros_like, varying)
     _, total = jax.lax.while_loop(lambda state: state[0].stop < layout.pixels, visit, start)
-    return (structure.unflatten(total),)
+    return (jax.tree.unflatten(structure, total),)
 
 
 composite.defvjp(_forward, _backward, symbolic_zeros=True)

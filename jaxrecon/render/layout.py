@@ -31,8 +31,8 @@ class Layout:
 
     def column_and_row(self, pixel: Int[Array, " n"]) -> tuple[Array, Array]:
         """Of each pixel, within its own picture."""
-        row = jax.lax.div(pixel, self.width)
-        return pixel - row * self.width, jax.lax.rem(row, self.height)
+        row = jax.lax.div(pixel, jnp.int32(self.width))
+        return pixel - row * self.width, jax.lax.rem(row, jnp.int32(self.height))
 
 
 def take(table: Array, index: Int[Array, "..."]) -> Array:

@@ -70,7 +70,7 @@ def rasterize(
         raise ValueError(f"sigma must be positive, got {sigma}. For sharp edges pass blend=Hard().")
     inputs = checked(size, texture, points=points, faces=faces, attributes=attributes)
     shader_arrays: list[Array] = []
-    open_shader: Shader = _unshaded
+    open_shader = None
     if shader is not None:
         channels = sum(inputs[name].shape[-1] for name in ("texture", "attributes") if name in inputs)
         open_shader, shader_arrays = _opened(shader, channels)
@@ -92,10 +92,6 @@ def visible_faces(
     """The nearest face at each pixel's centre; of two equally near, the first. Arguments are as in `rasterize`."""
     inputs = checked(size, points=points, faces=faces)
     return _visible_faces(inputs, _layout(inputs, size, 0.0), bool(perspective))
-
-
-def _unshaded(values: Array) -> Array:
-    return values
 
 
 def _opened(shader: Callable[[Array], Array], channels: int) -> tuple[Shader, list[Array]]:
@@ -157,7 +153,7 @@ def _draw(
     shader_arrays: list[Array],
     layout: Layout,
     blend: Blend,
-    shader: Shader,
+    shader: Shader | None,
     sigma: float,
     perspective: bool,
 ) -> Float[Array, "... height width channels+2"]:
@@ -172,7 +168,7 @@ def _draw(
         )
         if isinstance(blend, Hard):
             fragments, covered = _nearest_fragments(corners, layout, perspective)
-            _, colour = shade(surface, fragments, shader, layout, perspective)
+            _, colour = shade(surface, fragments, covered, shader, layout, perspective)
             return jnp.where(covered[:, None], jnp.pad(colour, ((0, 0), (0, 2)), constant_values=1), 0)
         compositor = Compositor(layout=layout, blend=blend, shader=shader, sigma=sigma, perspective=perspective)
         return composite(compositor, surface)

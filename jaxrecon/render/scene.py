@@ -65,8 +65,8 @@ def render_mesh(
         raise ValueError(f"supersample must be at least 1, got {supersample}.")
     # A shader may close over arrays that change between calls, so it must not be a key of `jit`'s cache.
     draw = _render_mesh if shader else _compiled_render_mesh
-    image, alpha = draw(_inputs(mesh, camera), camera, light, near, float(sigma), blend, shader, supersample)
-    return Picture(image if background is None else image + (1 - alpha[..., None]) * jnp.asarray(background), alpha)
+    image, weight, alpha = draw(_inputs(mesh, camera), camera, light, near, float(sigma), blend, shader, supersample)
+    return Picture(image if background is None else image + (1 - weight) * jnp.asarray(background), alpha)
 
 
 def render_geometry(mesh: Mesh, camera: Camera, *, near: ArrayLike = 0.0) -> GeometryMaps:
@@ -126,7 +126,8 @@ def _render_mesh(
     blend: Blend,
     shader: Callable[[Array], Array] | None,
     supersample: int,
-) -> Picture:
+) -> tuple[Array, Array, Array]:
+    """The colour, its total weight (which under `Softmax` is not alpha) and alpha."""
     (height, width), textured = camera.size, "texture" in inputs
     camera = camera.resize((height * supersample, width * supersample))
     corners, normals = _corners_and_normals(inputs, camera)
@@ -139,7 +140,7 @@ def _render_mesh(
     def lit(channels: Array) -> Array:
         if light is not None and channels.shape[1] > 1:
             channels = channels[:, :-1] * channels[:, -1:]
-        return shader(channels) if shader else channels
+        return jnp.pad(shader(channels) if shader else channels, ((0, 0), (0, 1)), constant_values=1)
 
     texture = Texture(inputs["texture"], rows[..., :2]) if textured else None
     attributes = rows[..., 2 * textured :]
@@ -155,7 +156,8 @@ def _render_mesh(
         blend=blend,
     )
     blocks = (*alpha.shape[:-2], height, supersample, width, supersample)
-    return Picture(image.reshape(*blocks, image.shape[-1]).mean((-2, -4)), alpha.reshape(blocks).mean((-1, -3)))
+    image = image.reshape(*blocks, image.shape[-1]).mean((-2, -4))
+    return image[..., :-1], image[..., -1:], alpha.reshape(blocks).mean((-1, -3))
 
 
 _compiled_render_mesh = jax.jit(_render_mesh, static_argnums=(4, 5, 6, 7))

@@ -24,7 +24,7 @@ class Window(NamedTuple):
     fragments: Fragments
     start: Int[Array, ""]
     stop: Int[Array, ""]
-    count: Int[Array, ""]
+    filled: Int[Array, ""]  # Slots in use.
 
 
 def nearest_faces(corners: Float[Array, "f 3 3"], layout: Layout, perspective: bool) -> tuple[Array, Array]:
@@ -103,7 +103,7 @@ def window_finder(
             return span, *collect(start, start + span)
 
         # Try the last span, or twice it if that left room; halve until the fragments fit, as one pixel's always do.
-        span = (previous.stop - previous.start) * jnp.where(previous.count < capacity // 2, 2, 1)
+        span = (previous.stop - previous.start) * jnp.where(previous.filled < capacity // 2, 2, 1)
         untried = 2 * span, jnp.zeros((capacity, 3), jnp.int32), jnp.int32(capacity + 1)
         span, rows, count = jax.lax.while_loop(lambda state: state[2] > capacity, halve, untried)
         face, pixel, depth_bits = jnp.unstack(rows, axis=1)
@@ -135,4 +135,4 @@ def fold_fragments[Carry](
         fragments = Fragments(face, jnp.where(whole, pixel, layout.pixels))
         return done + whole.sum(dtype=jnp.int32), update(carry, fragments)
 
-    return jax.lax.while_loop(lambda state: state[0] < window.count, visit_chunk, (jnp.int32(0), carry))[1]
+    return jax.lax.while_loop(lambda state: state[0] < window.filled, visit_chunk, (jnp.int32(0), carry))[1]

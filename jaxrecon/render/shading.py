@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxrecon.render.layout import Layout, take
 from jaxrecon.render.search import Fragments
@@ -31,9 +31,14 @@ def without_undrawable(corners: Float[Array, "f 3 3"]) -> Float[Array, "f 3 3"]:
 
 
 def shade(
-    surface: Surface, fragments: Fragments, shader: Shader, layout: Layout, perspective: bool
+    surface: Surface,
+    fragments: Fragments,
+    real: Bool[Array, " n"],
+    shader: Shader | None,
+    layout: Layout,
+    perspective: bool,
 ) -> tuple[Hit, Float[Array, "n channels"]]:
-    """Each fragment's place on its face, and its colour."""
+    """Each fragment's place on its face, and its colour. Slots that are not `real` are padding."""
     hit = locate(surface.corners, fragments.face, *layout.column_and_row(fragments.pixel), perspective)
     weights, squared_distance = jax.lax.optimization_barrier((hit.weights[1:], hit.squared_distance))
     hit = hit._replace(squared_distance=squared_distance)
@@ -43,4 +48,10 @@ def shade(
     if surface.texture is not None:
         colour = sample_texture(surface.texture, fragments.face // layout.faces, values[:, :2])
         values = jnp.concatenate([colour, values[:, 2:]], axis=1)
-    return hit, shader(values, *surface.shader_arrays)
+    if shader is None:
+        return hit, values
+    # Padding may lie outside the shader's domain, and a zero cotangent times NaN is NaN. So it borrows a real
+    # fragment's values, and where there is none, no gradient passes.
+    values = jnp.where(real[:, None], values, jax.lax.stop_gradient(values[real.argmax()]))
+    arrays = [jnp.where(real.any(), array, jax.lax.stop_gradient(array)) for array in surface.shader_arrays]
+    return hit, jnp.where(real[:, None], shader(values, *arrays), 0)

@@ -1,7 +1,9 @@
 """A run's JSON lines, TensorBoard events and picture sheets."""
 
 import collections
+import itertools
 import json
+import re
 import statistics
 import time
 from collections.abc import Mapping
@@ -10,6 +12,12 @@ from pathlib import Path
 import numpy as np
 import tensorboardX
 from PIL import Image
+
+
+def _stands(line: bytes, start: int) -> bool:
+    """Whether a line is whole, and not of a step after `start`."""
+    step = re.match(rb'{"step": (\d+)', line)
+    return line.endswith(b"\n") and not (step and int(step[1]) > start)
 
 
 class Logs:
@@ -23,8 +31,7 @@ class Logs:
         self._last_step, self._last_time = start, time.perf_counter()
         with self._lines.open("a+b") as file:
             file.seek(0)
-            # A line without its end was cut short by a kill.
-            file.truncate(sum(len(line) for line in file if line.endswith(b"\n") and json.loads(line)["step"] <= start))
+            file.truncate(sum(map(len, itertools.takewhile(lambda line: _stands(line, start), file))))
 
     def add(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():

@@ -32,7 +32,7 @@ _PREVIEWED = 8
 def train(config: TrainConfig) -> Path:
     """Trains, or continues from the newest checkpoint in `config.out`, and returns that folder."""
     dataset, folder = Dataset(config.data), absolute(config.out)
-    config = dataclasses.replace(config, data=str(dataset.folder), out=str(folder))
+    config = run_folder.as_stored(dataclasses.replace(config, data=str(dataset.folder), out=str(folder)))
     method: Method = config.method.build(dataset.info)
     devices = _devices_for(config.batch_size)
     run_folder.check_can_train(folder, config, dataset.info)
@@ -50,6 +50,8 @@ def train(config: TrainConfig) -> Path:
         )
         everywhere = jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
         state = _first_state(method, config, checkpoints, everywhere)
+        if state.weights.progress > start / config.steps:
+            _say(f"The learning rate now spans {config.steps} steps, but stages already passed are not repeated.")
         stream = _stream(batches, start, len(devices))
         with contextlib.closing(Logs(folder, start)) as logs, contextlib.closing(stream):
             steps = _steps(method, config, devices, state, jax.device_put(constants, everywhere), stream)
@@ -92,9 +94,9 @@ def _steps(
     method: Method, config: TrainConfig, devices: list[Any], state: TrainState, constants: Any, stream: Iterator[Batch]
 ) -> Iterator[tuple[int, TrainState, Metrics]]:
     """The number of steps taken, and what the last gave. Each state is valid only until the next is asked for."""
-    step, compiled = parallel_step(method, config, devices), set()
+    step, compiled, reached = parallel_step(method, config, devices), set(), float(state.weights.progress)
     for index, batch in zip(range(int(state.step), config.steps), stream, strict=False):
-        phase, began = method.phase_at(index, index / config.steps), time.perf_counter()
+        phase, began = method.phase_at(index, max(index / config.steps, reached)), time.perf_counter()
         state, metrics = step(phase, state, constants, batch)
         if phase not in compiled:
             compiled.add(phase)

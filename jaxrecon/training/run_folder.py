@@ -30,26 +30,44 @@ class Description(NamedTuple):
     data: DatasetInfo
 
 
+def is_run(folder: Path) -> bool:
+    """Whether training has started in `folder`."""
+    return (folder / _DESCRIPTION).is_file()
+
+
 def describe(folder: Path) -> Description:
     """Reads a run's settings."""
-    fields = read_description(folder / _DESCRIPTION, "run", "jaxrecon train")
-    try:
+
+    def parse(fields: dict[str, Any]) -> Description:
         if fields["method"] not in METHODS:
             raise InputError(f"{folder} needs the method {fields['method']!r}. Import the module that registers it.")
-        converter = cattrs.Converter(forbid_extra_keys=True)
-        method = converter.structure(fields["config"]["method"], METHODS[fields["method"]])
-        converter.register_structure_hook(MethodConfig, lambda *_: method)
-        config = converter.structure(fields["config"] | {"out": str(folder)}, TrainConfig)
-        return Description(config, converter.structure(fields["data"], DatasetInfo))
-    except (KeyError, TypeError, cattrs.BaseValidationError) as error:
-        raise InputError(f"{folder / _DESCRIPTION} is damaged: {'; '.join(cattrs.transform_error(error))}.") from error
+        config = _typed(fields["config"] | {"out": str(folder)}, METHODS[fields["method"]])
+        return Description(config, cattrs.structure(fields["data"], DatasetInfo))
+
+    return read_description(folder / _DESCRIPTION, "run", "jaxrecon train", parse)
+
+
+def as_stored(config: TrainConfig) -> TrainConfig:
+    """The settings as they will read back from `run.json`. Refuses any that would not."""
+    try:
+        return _typed(dataclasses.asdict(config), type(config.method))
+    except cattrs.BaseValidationError as error:
+        raise InputError(f"A setting is not of its kind: {'; '.join(cattrs.transform_error(error))}.") from error
+
+
+def _typed(settings: dict[str, Any], method: type[MethodConfig]) -> TrainConfig:
+    converter = cattrs.Converter(forbid_extra_keys=True)
+    converter.register_structure_hook_func(
+        lambda kind: kind is MethodConfig, lambda x, _: converter.structure(x, method)
+    )
+    return converter.structure(settings, TrainConfig)
 
 
 def check_can_train(folder: Path, config: TrainConfig, data: DatasetInfo) -> None:
     """Refuses a folder that holds anything but a run with the same settings and data."""
     if is_vacant(folder):
         return
-    if not (folder / _DESCRIPTION).is_file():
+    if not is_run(folder):
         raise InputError(f"{folder} is not empty and is not a run. Choose another --out.")
     old, new = _identity(*describe(folder)), _identity(config, data)
     changes = [f"  {key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
@@ -62,8 +80,6 @@ def check_can_train(folder: Path, config: TrainConfig, data: DatasetInfo) -> Non
 def _identity(config: TrainConfig, data: DatasetInfo) -> dict[str, Any]:
     settings = {key: value for key, value in dataclasses.asdict(config).items() if key not in _FREE_SETTINGS}
     flat = traverse_util.flatten_dict(settings, sep=".")
-    # A list given for a tuple comes back from the file as a tuple.
-    flat = {key: tuple(value) if isinstance(value, list) else value for key, value in flat.items()}
     return flat | {"method": name_of(config.method), "the data's fingerprint": data.fingerprint}
 
 
@@ -112,7 +128,9 @@ def save(checkpoints: ocp.CheckpointManager, state: TrainState) -> None:
 def restore(checkpoints: ocp.CheckpointManager, like: TrainState) -> TrainState:
     """The newest checkpoint. `like` holds a `ShapeDtypeStruct`, with a sharding, for each array."""
     items = {name: ocp.args.StandardRestore(tree) for name, tree in _items(like).items()}
-    restored = checkpoints.restore(checkpoints.latest_step(), args=ocp.args.Composite(**items))
+    step = checkpoints.latest_step()
+    with _reading(checkpoints.directory / str(step)):
+        restored = checkpoints.restore(step, args=ocp.args.Composite(**items))
     return TrainState(Weights(**restored["weights"]), **restored["training"])
 
 
@@ -121,9 +139,17 @@ def load_weights(folder: Path) -> tuple[Weights, int]:
     step = last_step(folder)
     if step is None:
         raise InputError(f"{folder} has no checkpoint yet.")
-    path = folder / "checkpoints" / str(step) / "weights"
+    path = folder / "checkpoints" / str(step)
+    with _reading(path), ocp.PyTreeCheckpointer() as checkpointer:
+        return Weights(**checkpointer.restore(path / "weights")), step
+
+
+@contextlib.contextmanager
+def _reading(checkpoint: Any) -> Iterator[None]:
     try:
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            return Weights(**checkpointer.restore(path)), step
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"Cannot read the checkpoint {path}: {str(error).splitlines()[0]}") from error
+        yield
+    except Exception as error:  # Orbax raises a plain Exception for a damaged array.
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(
+            f"Cannot read {checkpoint} ({cause}). Move it away to use the checkpoint before it."
+        ) from error

@@ -58,7 +58,8 @@ def gradients(
 
     The gradient has only the networks that the phase trains. The state comes back with the method's own updates.
     """
-    weights = state.weights._replace(progress=state.step.astype(jnp.float32) / config.steps)
+    # A run that is given more steps must not fall back into stages that it has passed.
+    weights = state.weights._replace(progress=jnp.maximum(state.step / config.steps, state.weights.progress))
     shared_key, batch_key = jax.random.split(jax.random.fold_in(_keys(config)[1], state.step))
     count = len(next(iter(batch.values())))
     places = jax.lax.axis_index(DEVICE_AXIS) * count + jnp.arange(count)

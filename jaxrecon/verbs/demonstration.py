@@ -11,6 +11,7 @@ from jaxrecon.verbs.model import load
 from jaxrecon.verbs.preparing import prepare_data
 from jaxrecon.verbs.training import preset, split_cpu_into_devices, train
 
+_MARKER = ".jaxrecon-demo"
 _TRAINING_CHAIRS = 64
 _CHANGES = {
     "method.pose.known": True,
@@ -24,8 +25,10 @@ def demo(out: PathLike = "jaxrecon-demo", steps: int = 1000) -> Evaluation:
     """Makes chairs, trains on them, and writes GLBs, `sheet.png` and `scores.json` for chairs it has not seen."""
     folder = absolute(out)
     data, run = folder / "data", folder / "run"
-    if not (is_vacant(folder) or data.is_dir()):
+    if not (is_vacant(folder) or (folder / _MARKER).exists()):
         raise InputError(f"{folder} is not empty, and is not an earlier demo. Choose another --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
     split_cpu_into_devices()
     if not (data / DESCRIPTION).is_file():
         prepare_data("procedural", data, category="chair", count=_TRAINING_CHAIRS)

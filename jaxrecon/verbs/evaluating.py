@@ -81,7 +81,8 @@ def evaluate(
         {"id": name, "view": view, **shape, **pose}
         for shape, name, view, pose in zip(shapes, names, chosen, poses, strict=True)
     ]
-    return Evaluation({"split": split, "step": model.step, "shuffled": shuffle, **protocol.summarise(rows)}, rows)
+    setting = {"split": split, "step": model.step, "shuffled": shuffle, "icp_points": icp_points}
+    return Evaluation(setting | protocol.summarise(rows), rows)
 
 
 def _derangement(count: int) -> list[int]:

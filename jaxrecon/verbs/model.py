@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
@@ -69,4 +70,4 @@ def load(run: PathLike) -> Model:
     folder = absolute(run)
     config, data = run_folder.describe(folder)
     weights, step = run_folder.load_weights(folder)
-    return Model(step=step, config=config, data=data, method=config.method.build(data), weights=weights)
+    return Model(step=step, config=config, data=data, method=config.method.build(data), weights=jax.device_put(weights))

@@ -12,11 +12,11 @@ import jax
 from jaxrecon.config import TrainConfig
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.errors import InputError
-from jaxrecon.files import PathLike
+from jaxrecon.files import PathLike, absolute
 from jaxrecon.methods import PRESETS
 from jaxrecon.methods.registry import Preset
 from jaxrecon.parallel import usable_cores
-from jaxrecon.training import loop
+from jaxrecon.training import loop, run_folder
 
 _MOST_CPU_DEVICES = 4  # Each repeats the optimiser's work.
 
@@ -29,11 +29,13 @@ def find_preset(name: str) -> Preset:
 
 
 def preset(name: str, *, data: PathLike, out: PathLike, changes: Mapping[str, Any] | None = None) -> TrainConfig:
-    """A preset's settings for the category of `data`.
+    """A preset's settings for the category of `data`. If `out` holds a run, `steps` is that run's.
 
     `changes` replaces settings by their dotted names: `{"steps": 500, "method.losses.mask": 0.1}`.
     """
     config = find_preset(name)(Dataset(data).info.category, os.fspath(data), os.fspath(out))
+    if run_folder.is_run(absolute(out)):
+        config = dataclasses.replace(config, steps=run_folder.describe(absolute(out)).config.steps)
     for setting, value in (changes or {}).items():
         config = _replace(config, setting.split("."), value, setting)
     return config

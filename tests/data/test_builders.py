@@ -127,8 +127,8 @@ def test_an_existing_data_set_is_not_overwritten(data):
     assert contents(data) == before
 
 
-def test_real_knives_project_inside_their_masks(references, tmp_path):
+def test_real_mugs_project_inside_their_masks(references, tmp_path):
     packs = references / "data" / "shapenetpart"
-    subprocess.run([sys.executable, packs / "unpack.py", tmp_path / "release", packs / "knife.npz"], check=True)
+    subprocess.run([sys.executable, packs / "unpack.py", tmp_path / "release", packs / "mug.npz"], check=True)
     jaxrecon.prepare_data("shapenetpart", tmp_path / "out", source=tmp_path / "release", count=4, size=32)
     assert_views_show_their_objects(Dataset(tmp_path / "out"), "train")

@@ -103,7 +103,13 @@ def test_masks_as_people_save_them_give_the_clean_result(info, mask, tmp_path, n
 def test_arrays_of_bytes_floats_and_booleans_agree(info, mask):
     pixels, inside = np.asarray(cluttered(mask)), np.asarray(mask)
     expected = prepare_picture(cluttered(mask), mask, info)
-    for picture, given in ((pixels, inside > 0), (pixels / 255, inside / 255), (pixels.astype(int), inside // 255)):
+    deep = pixels.astype(np.uint16) * 257, inside.astype(np.uint16) * 257
+    for picture, given in (
+        deep,
+        (pixels, inside > 0),
+        (pixels / 255, inside / 255),
+        (pixels.astype(int), inside // 255),
+    ):
         np.testing.assert_array_equal(prepare_picture(picture, given, info), expected)
 
 

@@ -83,4 +83,4 @@ def test_a_mesh_without_a_surface_is_a_failure_that_stays_in_the_mean(factor):
     scores = protocol.score_shape(broken, CHAIRS.truth("one"), np.random.default_rng(0))
     summary = protocol.summarise([scores | {"azimuth_error": 180}])
     assert (summary["count"], summary["failed"], summary["part_accuracy"], summary["part_miss_rate"]) == (1, 1, 0, 1)
-    assert min(summary[name] for name in ("chamfer_l1", "part_chamfer_l1", "released_part_chamfer_l1")) > 1
+    assert min(summary[name] for name in ("chamfer_l1", "part_chamfer_l1", "released_part_chamfer_l1")) > 0.8

@@ -220,6 +220,27 @@ def test_forward_mode_works_for_hard_renders_and_is_refused_for_soft_ones():
         derivative(Layered())
 
 
+def test_second_derivatives_work_for_hard_renders_and_are_refused_for_soft_ones():
+    points, faces, attributes = random_scene(0, SIZE)
+
+    def curvature(blend):
+        def total(scale):
+            return (rasterize(points, faces, scale * attributes, SIZE, blend=blend).image ** 2).sum()
+
+        return jax.jit(jax.grad(jax.grad(total)))(1.0)
+
+    expected = 2 * (dense_render(points, faces, attributes, SIZE, blend="hard")[0] ** 2).sum()
+    assert curvature(Hard()) == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(ValueError, match="Reverse-mode"):
+        curvature(Layered())
+
+
+def test_64_bit_mode_changes_nothing():
+    scene = *random_scene(0, SIZE), SIZE, SIGMA
+    with jax.enable_x64():
+        assert_matches_dense(rasterize(*scene), *scene)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -7,7 +7,7 @@ import trimesh
 
 from jaxrecon.geometry.cameras import from_opencv, look_at, orbit
 from jaxrecon.geometry.meshes import icosphere, laplacian_smoothness
-from jaxrecon.render import Hard, Lambert, Mesh, Texture, render_geometry, render_mesh
+from jaxrecon.render import Hard, Lambert, Layered, Mesh, Softmax, Texture, rasterize, render_geometry, render_mesh
 
 BOX = trimesh.creation.box((4.0, 3.0, 5.0))
 ROOM = Mesh(np.asarray(BOX.vertices), np.asarray(BOX.faces), np.asarray(BOX.vertices))
@@ -118,6 +118,31 @@ def test_meshes_and_cameras_broadcast_and_an_empty_mesh_is_blank():
     empty = ROOM._replace(faces=ROOM.faces[:0])
     assert (render_geometry(empty, cameras).face_index == -1).all()
     assert not render_mesh(empty, cameras, blend=Hard()).alpha.any()
+
+
+def test_the_background_is_weighed_as_rasterize_weighs_it_under_softmax():
+    mesh, camera = ROOM._replace(vertices=ROOM.vertices / 7), orbit(20.0, size=(24, 24))
+    options = {"sigma": 1e-3, "blend": Softmax(), "background": np.array([1, 0.5, 0])}
+    expected = rasterize(camera.project(mesh.vertices), mesh.faces, mesh.attributes, camera.size, **options)
+    np.testing.assert_allclose(render_mesh(mesh, camera, **options).image, expected.image, atol=5e-3)
+
+
+@pytest.mark.parametrize("blend", [Layered(), Hard()])
+def test_a_shader_that_is_undefined_at_zero_keeps_finite_gradients_even_if_nothing_is_seen(blend):
+    sphere, faces = icosphere(1)
+
+    def total(vertices, light):
+        def shader(normals):
+            return normals / jnp.linalg.norm(normals, axis=1, keepdims=True) @ light
+
+        return render_mesh(
+            Mesh(vertices, faces, sphere), orbit(0.0, size=(16, 16)), shader=shader, blend=blend
+        ).image.sum()
+
+    gradient = jax.jit(jax.grad(total, (0, 1)))
+    seen, unseen = (gradient(0.4 * sphere + shift, jnp.ones((3, 1))) for shift in (0, 50))
+    assert all(0 < np.abs(x).max() < np.inf for x in seen)
+    assert not any(x.any() for x in unseen)
 
 
 def minimise(loss, start, rate, steps):

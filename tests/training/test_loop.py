@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import filelock
 import jax
@@ -120,7 +121,17 @@ def test_a_finished_run_stays_as_it_is_unless_more_steps_are_asked_for(config):
     with filelock.FileLock(run / ".lock"), pytest.raises(InputError, match="Another process"):
         jaxrecon.train(dataclasses.replace(config, steps=70))
     assert contents(run) == before
-    assert jaxrecon.load(jaxrecon.train(dataclasses.replace(config, steps=70))).step == 70
+    longer = jaxrecon.train(dataclasses.replace(config, steps=80))
+    assert jaxrecon.load(longer).step == 80
+
+
+def test_a_run_that_is_given_more_steps_keeps_its_stage(config):
+    jaxrecon.train(dataclasses.replace(config, steps=20))
+    description = Path(config.out, "run.json")
+    description.write_text(description.read_text().replace('"breaks_at": 2.0', '"breaks_at": 0.9'))
+    # The fuse shows the progress: 0.95 after the first run, and not 20 / 60.
+    with pytest.raises(TrainingError, match="step 21:"):
+        jaxrecon.train(dataclasses.replace(config, method=MeanColour(breaks_at=0.9)))
 
 
 def test_other_data_or_a_folder_of_other_files_is_refused(config, tmp_path):
@@ -136,6 +147,23 @@ def test_a_loss_that_is_not_finite_is_named_and_the_last_good_state_kept(config)
     with pytest.raises(TrainingError, match="step 40: fit/fuse"):
         jaxrecon.train(dataclasses.replace(config, method=MeanColour(breaks_at=0.645)))
     assert jaxrecon.load(config.out).step == 20
+
+
+def test_a_setting_of_the_wrong_kind_is_refused_before_anything_is_written(config, tmp_path):
+    with pytest.raises(InputError, match=r"optimiser\.decay"):
+        jaxrecon.train(dataclasses.replace(config, optimiser=OptimiserConfig(decay="cosin")))
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_damaged_checkpoint_is_named_and_the_one_before_it_can_be_used(config):
+    run = jaxrecon.train(config)
+    for path in filter(lambda path: path.is_file(), (run / "checkpoints" / "60" / "weights").rglob("d/*")):
+        path.write_bytes(b"")
+    for attempt in (lambda: jaxrecon.load(run), lambda: jaxrecon.train(dataclasses.replace(config, steps=70))):
+        with pytest.raises(InputError, match=r"Cannot read .*60"):
+            attempt()
+    shutil.move(run / "checkpoints" / "60", run / "damaged")
+    assert jaxrecon.load(run).step == 40
 
 
 def test_learning_rates():

@@ -45,8 +45,10 @@ def test_train_resumes_a_run_across_a_stage_change_to_the_same_weights(run, data
     copy = shutil.copytree(run, tmp_path / "copy")
     shutil.rmtree(copy / "checkpoints" / "8")
     assert jaxrecon.load(copy).step == 6
-    assert command("train", "partonomic-small", "--data", data, "--out", copy, *as_arguments(TINY)) == 0
-    np.testing.assert_equal(*(jax.tree.leaves(jaxrecon.load(folder).weights) for folder in (copy, run)))
+    # Left out, the number of steps is the run's own.
+    settings = as_arguments({name: value for name, value in TINY.items() if name != "steps"})
+    assert command("train", "partonomic-small", "--data", data, "--out", copy, *settings) == 0
+    np.testing.assert_equal(*(jax.tree.leaves(jax.device_get(jaxrecon.load(folder).weights)) for folder in (copy, run)))
 
 
 def test_eval_prints_one_json_object_and_repeats_itself(run, tmp_path, capsys):

@@ -112,7 +112,8 @@ class Partonomic:
             outputs = jax.device_get(self._infer(weights, np.resize(chunk, (_INFERENCE_BATCH, *chunk.shape[1:]))))
             for index in range(len(chunk)):
                 fields = jax.tree.map(functools.partial(np.take, indices=index, axis=0), outputs)
-                meshes.append(PartMesh(faces=template.fine.faces, uv=template.uv, part_names=self.part_names, **fields))
+                fields |= {"faces": template.fine.faces.copy(), "uv": template.uv.copy()}
+                meshes.append(PartMesh(part_names=self.part_names, **fields))
         return meshes
 
     @property

@@ -108,13 +108,17 @@ class ObjectNetwork(nn.Module):
         network, sizes = self.network, self.stages.shape_code_sizes
         coarse, fine, _ = template_for(self.shape)
         active = jnp.array(sizes)[stage]
-        code = {"code_size": max(*sizes, 1), "code_width": network.head_width, "octaves": network.field_octaves}
+        code: dict[str, Any] = {
+            "code_size": max(*sizes, 1),
+            "code_width": network.head_width,
+            "octaves": network.field_octaves,
+        }
 
         # The conditional shape template.
         field = functools.partial(ConditionalField, width=network.template_field_width, **code)
         points = jnp.asarray(coarse.vertices[coarse.free])
-        offsets, shape_code = field(3, zero_init=True, name="template_shape")(points, feature, active)
-        logits, _ = field(self.parts, zero_init=network.uniform_initial_parts, name="template_parts")(
+        offsets, shape_code = field(features=3, zero_init=True, name="template_shape")(points, feature, active)
+        logits, _ = field(features=self.parts, zero_init=network.uniform_initial_parts, name="template_parts")(
             points, feature, active
         )
         vertices = subdivide_values(coarse.vertices + coarse.spread_offsets(offsets), coarse.faces)
