@@ -7,10 +7,10 @@ import dataclasses
 class Framing:
     """How the training pictures frame their objects, in shares of the picture's side."""
 
-    usual_extent: float  # The median of the longer side of the mask's box.
-    least_extent: float
-    most_extent: float
-    most_offset: float  # Of the box's centre from the picture's, along either axis.
+    usual_centre: tuple[float, float]  # The mean row and column of the centre of the mask's box.
+    most_offset: float  # Of that centre from the picture's, along either axis.
+    usual_extents: tuple[float, float]  # The range of the box's longer side in 95% of the pictures.
+    all_extents: tuple[float, float]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

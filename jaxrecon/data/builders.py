@@ -16,7 +16,7 @@ import tqdm
 from PIL import Image
 
 from jaxrecon.data.dataset import DESCRIPTION, VERSION
-from jaxrecon.data.framing import framing_of, placement_of
+from jaxrecon.data.framing import Placement, framing_of, placement_of
 from jaxrecon.data.source import Source, generator_for
 from jaxrecon.data.views import VIEWS, render_views, ring_of_cameras
 from jaxrecon.dataset_info import DatasetInfo
@@ -59,7 +59,7 @@ class Views(_SourceBuilder, skip_registration=True):  # type: ignore[call-arg]
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.digest = hashlib.sha256()
-        self.placements: list[tuple[float, float]] = []
+        self.placements: list[Placement] = []
 
     def features(self) -> dict[str, Any]:
         channels = {"image": 3, "mask": 1, "parts": 1}
@@ -87,7 +87,7 @@ class Views(_SourceBuilder, skip_registration=True):  # type: ignore[call-arg]
 
         for masks, parts, examples in map_in_threads(draw, self.source.ids[split]):
             if split == "train":
-                self.placements += [placement_of(mask > 0).shares_of(self.size) for mask in masks if mask.any()]
+                self.placements += [placement_of(mask > 0) for mask in masks if mask.any()]
             self.digest.update(masks.tobytes() + parts.tobytes())
             self.progress.update()
             yield from examples

@@ -9,25 +9,36 @@ from jaxrecon.dataset_info import Framing
 
 
 class Placement(NamedTuple):
-    """The box round a mask, in pixels."""
+    """The box round a mask, in shares of the picture's height."""
 
     row: float  # Of its centre.
     column: float
     extent: float  # Its longer side.
 
-    def shares_of(self, side: int) -> tuple[float, float]:
-        """Its extent, and its offset from the centre, in a square picture."""
-        return self.extent / side, max(abs(self.row / side - 0.5), abs(self.column / side - 0.5))
+    @property
+    def offset(self) -> float:
+        """From the centre of a square picture, along either axis."""
+        return max(abs(self.row - 0.5), abs(self.column - 0.5))
+
+    def is_within(self, framing: Framing) -> bool:
+        """Whether a training picture could have been framed so."""
+        return framing.all_extents[0] <= self.extent <= framing.all_extents[1] and self.offset <= framing.most_offset
 
 
 def placement_of(mask: Bool[np.ndarray, "height width"]) -> Placement:
     """Of a mask that is not empty."""
     (top, bottom), (left, right) = (np.flatnonzero(mask.any(axis))[[0, -1]].tolist() for axis in (1, 0))
-    return Placement((top + bottom + 1) / 2, (left + right + 1) / 2, max(bottom - top, right - left) + 1)
+    in_pixels = (top + bottom + 1) / 2, (left + right + 1) / 2, max(bottom - top, right - left) + 1
+    return Placement(*(length / len(mask) for length in in_pixels))
 
 
-def framing_of(shares: list[tuple[float, float]]) -> Framing:
-    """Sums up `Placement.shares_of` over the training pictures."""
-    extents, offsets = np.array(shares).T
-    least, usual, most = np.quantile(extents, [0, 0.5, 1]).tolist()
-    return Framing(usual_extent=usual, least_extent=least, most_extent=most, most_offset=float(offsets.max()))
+def framing_of(placements: list[Placement]) -> Framing:
+    """Sums up the training pictures."""
+    rows, columns, extents = np.array(placements).T
+    least, low, high, most = np.quantile(extents, [0, 0.025, 0.975, 1]).tolist()
+    return Framing(
+        usual_centre=(float(rows.mean()), float(columns.mean())),
+        most_offset=max(placement.offset for placement in placements),
+        usual_extents=(low, high),
+        all_extents=(least, most),
+    )

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, UInt8
@@ -16,14 +17,20 @@ from jaxrecon.files import PathLike, absolute
 type PictureLike = PathLike | Image.Image | np.ndarray
 
 MAX_PIXELS = 150_000_000
+_ZOOMS = 8
 _WORKING_SIDE = 1536
 _HOW_TO_MASK = "Give a mask (--masks, or mask= in Python), or save the picture with a transparent background."
 
 
-def prepare_picture(
-    picture: PictureLike, mask: PictureLike | None, data: DatasetInfo
-) -> UInt8[np.ndarray, "size size 3"]:
-    """The object on white, at the size and in the framing of `data`.
+class Framings(NamedTuple):
+    """Ways to frame one picture like a training picture."""
+
+    pictures: UInt8[np.ndarray, "n size size 3"]
+    masks: UInt8[np.ndarray, "n size size"]  # Coverage.
+
+
+def frame_picture(picture: PictureLike, mask: PictureLike | None, data: DatasetInfo) -> Framings:
+    """The object on white, at the size of `data` and at several of its zooms, since a picture does not tell its own.
 
     The object is found by `mask`, else by the picture's transparency, else by its contrast with a plain background.
     """
@@ -138,15 +145,24 @@ def _stands_out(pixels: UInt8[np.ndarray, "height width 3"], name: str) -> Bool[
     return (areas > areas.sum() // 5000)[regions]  # Without specks.
 
 
-def _framed(pixels: np.ndarray, inside: np.ndarray, data: DatasetInfo) -> np.ndarray:
-    placement, size, framing = placement_of(inside), data.image_size, data.framing
-    extent, offset = placement.shares_of(size)
-    framed_like_training = framing.least_extent <= extent <= framing.most_extent and offset <= framing.most_offset
-    if inside.shape == (size, size) and framed_like_training:
-        return pixels
-    side = round(placement.extent / framing.usual_extent)
-    canvas = Image.new("RGB", (side, side), "white")
-    canvas.paste(Image.fromarray(pixels), (round(side / 2 - placement.column), round(side / 2 - placement.row)))
-    # Training pixels are plain means of their samples.
-    method = Image.Resampling.BOX if side >= 2 * size else Image.Resampling.BICUBIC
-    return np.asarray(canvas.resize((size, size), method))
+def _framed(pixels: np.ndarray, inside: np.ndarray, data: DatasetInfo) -> Framings:
+    (height, width), size, framing = inside.shape, data.image_size, data.framing
+    placement = placement_of(inside)
+    windows = []  # Left, top and side.
+    if height == width and placement.is_within(framing):
+        windows.append((0, 0, height))
+    if windows != [(0, 0, size)]:
+        row, column, extent = (height * share for share in placement)
+        down, across = framing.usual_centre
+        sides = (round(extent / share) for share in np.linspace(*framing.usual_extents, _ZOOMS - len(windows)))
+        windows += [(round(column - across * side), round(row - down * side), side) for side in sides]
+
+    def cut(image: Image.Image, outside: str, left: int, top: int, side: int) -> np.ndarray:
+        canvas = Image.new(image.mode, (side, side), outside)
+        canvas.paste(image, (-left, -top))
+        # Training pixels are plain means of their samples.
+        method = Image.Resampling.BOX if side >= 1.5 * size else Image.Resampling.BICUBIC
+        return np.asarray(canvas.resize((size, size), method))
+
+    layers = (Image.fromarray(pixels), "white"), (Image.fromarray(inside).convert("L"), "black")
+    return Framings(*(np.stack([cut(*layer, *window) for window in windows]) for layer in layers))

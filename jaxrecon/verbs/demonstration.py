@@ -21,7 +21,7 @@ _CHANGES = {
 }
 
 
-def demo(out: PathLike = "jaxrecon-demo", steps: int = 1000) -> Evaluation:
+def demo(out: PathLike = "jaxrecon-demo", steps: int = 800) -> Evaluation:
     """Makes chairs, trains on them, and writes GLBs, `sheet.png` and `scores.json` for chairs it has not seen."""
     folder = absolute(out)
     data, run = folder / "data", folder / "run"

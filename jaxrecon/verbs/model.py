@@ -10,7 +10,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from jaxrecon.config import TrainConfig
-from jaxrecon.data.photographs import PictureLike, prepare_picture
+from jaxrecon.data.photographs import Framings, PictureLike, frame_picture
 from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
 from jaxrecon.export.glb import to_glb
@@ -18,6 +18,7 @@ from jaxrecon.export.pictures import picture_sheet
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.methods import Method, Weights
 from jaxrecon.part_mesh import PartMesh
+from jaxrecon.render import Hard, Mesh, render_mesh
 from jaxrecon.training import run_folder
 
 
@@ -57,12 +58,28 @@ class Model:
 
         Without `mask`, the picture needs a transparent or a plain background.
         """
-        return self.reconstruct_prepared([prepare_picture(image, mask, self.data)])[0]
+        return self.reconstruct_best(frame_picture(image, mask, self.data))
+
+    def reconstruct_best(self, framings: Framings) -> Reconstruction:
+        """From the framing whose outline the model explains best. At a wrong zoom it may take a back for a front."""
+        results = self.reconstruct_prepared(list(framings.pictures))
+        if len(results) == 1:
+            return results[0]
+        pairs = zip(results, framings.masks, strict=True)
+        return max(pairs, key=lambda pair: _overlap(*pair))[0]
 
     def reconstruct_prepared(self, pictures: Sequence[np.ndarray]) -> list[Reconstruction]:
         """In batches, from pictures that are already like the training pictures, such as a data set's."""
         meshes = self.method.reconstruct(self.weights, np.stack(pictures))
         return [Reconstruction(picture=picture, **vars(mesh)) for picture, mesh in zip(pictures, meshes, strict=True)]
+
+
+def _overlap(mesh: PartMesh, mask: UInt8[np.ndarray, "size size"]) -> float:
+    """The intersection over union of the mesh's silhouette and `mask`."""
+    drawn = 255 * np.asarray(
+        render_mesh(Mesh(mesh.vertices, mesh.faces), mesh.camera, blend=Hard(), supersample=2).alpha
+    )
+    return float(np.minimum(drawn, mask).sum() / max(np.maximum(drawn, mask).sum(), 1))
 
 
 def load(run: PathLike) -> Model:

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from jaxrecon.data.photographs import prepare_picture
+from jaxrecon.data.photographs import frame_picture
 from jaxrecon.errors import InputError
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.verbs.model import load
 
 _SHEET_SUFFIX = ".sheet.png"
-_AT_ONCE = 64
 
 
 def reconstruct(run: PathLike, images: Sequence[PathLike], out: PathLike, masks: PathLike | None = None) -> list[Path]:
@@ -28,10 +27,11 @@ def reconstruct(run: PathLike, images: Sequence[PathLike], out: PathLike, masks:
     model, folder = load(run), absolute(out)
     files = [file for entry in map(Path, images) for file in _expand(entry.expanduser())]
     mask_files = [None] * len(files) if masks is None else _masks_for(files, absolute(masks))
-    pictures = [prepare_picture(file, mask, model.data) for file, mask in zip(files, mask_files, strict=True)]
-    results = (result for some in itertools.batched(pictures, _AT_ONCE) for result in model.reconstruct_prepared(some))
+    framings = [frame_picture(file, mask, model.data) for file, mask in zip(files, mask_files, strict=True)]
     written = []
-    for stem, result in zip(_distinct([file.stem for file in files]), results, strict=True):
+    for stem, result in zip(
+        _distinct([file.stem for file in files]), map(model.reconstruct_best, framings), strict=True
+    ):
         written.append(result.save(folder / f"{stem}.glb"))
         result.sheet().save(folder / f"{stem}{_SHEET_SUFFIX}")
     return written

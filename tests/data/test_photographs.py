@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw
 
 from jaxrecon.data import photographs
 from jaxrecon.data.dataset import Dataset
-from jaxrecon.data.photographs import prepare_picture
+from jaxrecon.data.photographs import frame_picture
 from jaxrecon.errors import InputError
 
 
@@ -30,15 +30,29 @@ def cluttered(mask):
     return Image.composite(painted(mask), noise, mask)
 
 
+def prepare_picture(picture, mask, info):
+    """The tightest framing."""
+    return frame_picture(picture, mask, info).pictures[-1]
+
+
 def assert_alike(found, expected):
     assert np.abs(found.astype(int) - expected).mean() < 2.5
 
 
-def test_the_object_is_centred_at_the_usual_size_and_not_squashed(info, mask):
-    rows, columns = np.nonzero(prepare_picture(painted(mask), None, info)[..., 0] < 170)
-    assert np.ptp(rows) + 1 == pytest.approx(32 * info.framing.usual_extent, abs=1)
-    assert (np.ptp(columns) + 1) / (np.ptp(rows) + 1) == pytest.approx(81 / 120, abs=0.05)
-    np.testing.assert_allclose([rows.min() + rows.max(), columns.min() + columns.max()], 31, atol=1)
+def test_the_object_is_put_at_the_usual_place_at_the_usual_sizes_and_not_squashed(info, mask):
+    framings = frame_picture(painted(mask), None, info)
+    for picture, outline, extent in zip(*framings, np.linspace(*info.framing.usual_extents, 8), strict=True):
+        np.testing.assert_allclose(picture[..., 0], 255 - outline * (165 / 255), atol=2)
+        rows, columns = np.nonzero(outline > 127)
+        assert np.ptp(rows) + 1 == pytest.approx(32 * extent, abs=1.1)
+        assert (np.ptp(columns) + 1) / (np.ptp(rows) + 1) == pytest.approx(81 / 120, abs=0.06)
+        centre = np.array([rows.min() + rows.max() + 1, columns.min() + columns.max() + 1]) / 64
+        np.testing.assert_allclose(centre, info.framing.usual_centre, atol=0.025)
+
+
+def test_a_larger_picture_in_the_training_framing_keeps_it_as_a_choice(info, data):
+    image = Dataset(data).views("train")[5]["image"]
+    assert_alike(frame_picture(image.repeat(4, 0).repeat(4, 1), None, info).pictures[0], image)
 
 
 def test_training_pictures_pass_unchanged(info, data):

@@ -12,6 +12,7 @@ from jaxrecon.methods.partonomic import losses, neighbours
 from jaxrecon.methods.partonomic.method import Partonomic
 from jaxrecon.methods.partonomic.settings import ShapeConfig
 from jaxrecon.methods.partonomic.template import template_for
+from jaxrecon.methods.partonomic.unseen import label_unseen
 
 
 def test_picture_losses_on_cases_worked_by_hand():
@@ -44,6 +45,17 @@ def test_a_symmetric_template_mirrors_any_offsets():
     moved = fine.vertices + fine.spread_offsets(np.random.default_rng(0).normal(size=(1, len(fine.free), 3)))[0]
     assert len(fine.free) < 350
     assert sorted((moved * np.array([1, 1, -1])).round(4).tolist()) == sorted(moved.round(4).tolist())
+
+
+def test_the_underside_takes_the_parts_of_the_nearest_surface_that_shows():
+    _, fine, _ = template_for(ShapeConfig())
+    x, y, _ = fine.vertices.T
+    labels = np.where(y < -0.27, 2, x > 0)
+    found = label_unseen(fine.vertices, fine.faces, np.eye(3)[labels], 30.0).argmax(1)
+    assert (labels == 2).any()
+    assert found.max() == 1
+    clear = np.abs(x) > 0.06
+    np.testing.assert_array_equal(found[clear], x[clear] > 0)
 
 
 def test_the_bank_keeps_the_newest_rows_also_of_a_batch_larger_than_itself():

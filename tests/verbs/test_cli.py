@@ -12,6 +12,8 @@ from PIL import Image
 import jaxrecon
 from jaxrecon.cli import main
 from jaxrecon.data.dataset import Dataset
+from jaxrecon.data.photographs import Framings
+from jaxrecon.render import Mesh, render_mesh
 from tests.tiny import TINY, as_arguments, contents
 
 
@@ -73,6 +75,14 @@ def test_reconstruct_writes_a_glb_for_every_picture_even_of_one_stem(run, photog
     np.testing.assert_allclose(scene.bounds, [result.vertices.min(0), result.vertices.max(0)], atol=1e-6)
     assert len(result.labels) == len(result.colours) == len(result.vertices)
     np.testing.assert_array_equal(Image.open(tmp_path / "out" / "chair-2.sheet.png"), result.sheet())
+
+
+def test_the_framing_that_the_model_explains_best_is_chosen(run, data):
+    model, pictures = jaxrecon.load(run), [Dataset(data).views("test")[index]["image"] for index in (0, 9, 30)]
+    second = model.reconstruct_prepared(pictures)[1]
+    outline = 255 * render_mesh(Mesh(second.vertices, second.faces), second.camera).alpha
+    masks = np.uint8([np.roll(outline, 5, 0), outline, np.roll(outline, 5, 1)])
+    np.testing.assert_array_equal(model.reconstruct_best(Framings(np.stack(pictures), masks)).picture, pictures[1])
 
 
 def test_masks_are_matched_by_stem(run, photographs, tmp_path, capsys):

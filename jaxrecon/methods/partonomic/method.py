@@ -21,6 +21,7 @@ from jaxrecon.methods.partonomic import losses, neighbours
 from jaxrecon.methods.partonomic.model import Object, ObjectNetwork, PoseNetwork, Poses
 from jaxrecon.methods.partonomic.settings import LossConfig, NetworkConfig, PoseConfig, ShapeConfig, StageConfig
 from jaxrecon.methods.partonomic.template import template_for
+from jaxrecon.methods.partonomic.unseen import label_unseen
 from jaxrecon.nn.vgg import load_vgg, perceptual_distance
 from jaxrecon.part_mesh import PartMesh
 from jaxrecon.render import Texture, rasterize
@@ -113,6 +114,11 @@ class Partonomic:
             for index in range(len(chunk)):
                 fields = jax.tree.map(functools.partial(np.take, indices=index, axis=0), outputs)
                 fields |= {"faces": template.fine.faces.copy(), "uv": template.uv.copy()}
+                if self.config.shape.label_unseen:
+                    elevation = sum(self.config.pose.elevation) / 2
+                    fields["part_weights"] = label_unseen(
+                        fields["vertices"], fields["faces"], fields["part_weights"], elevation
+                    )
                 meshes.append(PartMesh(part_names=self.part_names, **fields))
         return meshes
 

@@ -81,7 +81,7 @@ def small(category: str, data: str, out: str) -> TrainConfig:
             texture_from_mean_colour=True,
             uniform_initial_parts=True,
         ),
-        shape=ShapeConfig(semi_axes=(0.35, 0.4, 0.35), scale_range=0.15, symmetric=True),
+        shape=ShapeConfig(semi_axes=(0.35, 0.4, 0.35), scale_range=0.15, symmetric=True, label_unseen=True),
         pose=PoseConfig(translation_range=(0.0, 0.0, 0.0), reduction=2),
         stages=StageConfig(
             milestones=(0.05, 0.14, 0.28),

@@ -54,6 +54,8 @@ class ShapeConfig:
     """Each axis is scaled by up to this much more or less than 1."""
     symmetric: bool = False
     """Whether shape, parts and texture are mirrored in z."""
+    label_unseen: bool = False
+    """Whether, in a reconstruction, surface that training cannot see takes the parts of the nearest that it can."""
 
     def __post_init__(self) -> None:
         require(self, "semi_axes", 0.01)
