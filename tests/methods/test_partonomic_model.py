@@ -76,9 +76,8 @@ def test_the_full_preset_takes_both_kinds_of_step_and_gradients_reach_every_para
 def test_one_device_and_two_give_the_same_losses_and_gradients(run, data, phase):
     model = jaxrecon.load(run)
     method, config = model.method, model.config
-    state = jax.jit(functools.partial(initial_state, method, config))()._replace(
-        weights=model.weights, step=np.int32(7)
-    )
+    shapes = jax.eval_shape(functools.partial(initial_state, method, config))
+    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)._replace(weights=model.weights, step=np.int32(7))
     batch = Dataset(data).batches(method.inputs, 4, 0)[0]
 
     def on(count):
@@ -90,6 +89,7 @@ def test_one_device_and_two_give_the_same_losses_and_gradients(run, data, phase)
         return jax.device_get(mapped(jax.device_get(state), shared_out))
 
     (first_gradient, first_losses), (second_gradient, second_losses) = on(1), on(2)
-    assert first_losses == pytest.approx(second_losses, rel=1e-3)
+    for name, loss in first_losses.items():
+        np.testing.assert_allclose(second_losses[name], loss, rtol=1e-3, err_msg=name)
     first, second = (jax.flatten_util.ravel_pytree(x)[0] for x in (first_gradient, second_gradient))
     assert np.linalg.norm(first - second) < 0.01 * np.linalg.norm(first)
