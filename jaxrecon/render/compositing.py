@@ -78,16 +78,18 @@ def composite(compositor: Compositor, surface: Surface) -> Float[Array, "pixels 
 
 def _forward(compositor: Compositor, primals: Any) -> tuple[Array, Any]:
     surface = jax.custom_derivatives.custom_vjp_primal_tree_values(primals)
-    # Only these get a gradient: fitting a pose should not pay for a texture's.
-    varying = [primal.value if primal.perturbed else None for primal in jax.tree.leaves(primals)]
+    # Only what varies gets a gradient: fitting a pose should not pay for a texture's. The flags travel as the
+    # lengths of empty arrays, since jax 0.11.2 keeps one structure of residuals for all uses of a trace.
+    flags = [jnp.zeros((int(primal.perturbed), 0)) for primal in jax.tree.leaves(primals)]
     pixels, cover, first = _render(compositor, surface)
-    return pixels, (surface, varying, cover, first)
+    return pixels, (surface, flags, cover, first)
 
 
 def _backward(compositor: Compositor, residuals: Any, cotangent: Array) -> tuple[Surface]:
-    surface, varying, cover, first = residuals
+    surface, flags, cover, first = residuals
     layout = compositor.layout
     leaves, structure = jax.tree.flatten(surface)
+    varying = [leaf if len(flag) else None for leaf, flag in zip(leaves, flags, strict=True)]
     next_window = compositor.finder(surface, cover)
 
     def add(total: list[Array | None], fragments: Fragments) -> list[Array | None]:

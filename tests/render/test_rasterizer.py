@@ -174,6 +174,18 @@ def test_padded_batches_vmap_and_pmap_equal_single_renders():
         )
 
 
+def test_two_renders_of_one_shape_can_be_differentiated_for_different_inputs():
+    points, faces, attributes = random_scene(0, SIZE)
+
+    def total(moving, colours):
+        renders = rasterize(moving, faces, attributes, SIZE, SIGMA), rasterize(points, faces, colours, SIZE, SIGMA)
+        return sum(picture.image.sum() + picture.alpha.sum() for picture in renders)
+
+    _, expected = value_and_pullback("layered")(points, faces, attributes, np.ones((*SIZE, 4), np.float32))
+    for found, wanted in zip(jax.jit(jax.grad(total, (0, 1)))(points, attributes), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
 def test_batch_axes_broadcast():
     points, faces, attributes = random_scene(0, SIZE)
     shifted, scaled = np.stack([points, points + 1])[:, None], attributes * np.float32([1, 2, 3])[:, None, None]
