@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxrecon.verbs.model import load as load
     from jaxrecon.verbs.preparing import prepare_data as prepare_data
     from jaxrecon.verbs.reconstructing import reconstruct as reconstruct
+    from jaxrecon.verbs.scoring import score as score
     from jaxrecon.verbs.training import preset as preset
     from jaxrecon.verbs.training import train as train
 
@@ -30,6 +31,7 @@ _HOMES = {
     "prepare_data": "verbs.preparing",
     "preset": "verbs.training",
     "reconstruct": "verbs.reconstructing",
+    "score": "verbs.scoring",
     "train": "verbs.training",
 }
 __all__ = list(_HOMES)

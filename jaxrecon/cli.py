@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jaxrecon
@@ -23,32 +24,45 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", metavar="DIR", help="default: jaxrecon-demo")
     demo.add_argument("--steps", type=int, metavar="N", help="training steps")
 
-    data = verb("data", "Prepare a data set: 24 views of each object of one category.")
-    data.add_argument("kind", metavar="KIND", help="shapenetpart or procedural")
-    data.add_argument("--source", metavar="DIR", help="the unpacked ShapeNetPart release")
+    data = verb("data", "Prepare a data set of one category. The layout of the source is recognised from its folder.")
+    data.add_argument("kind", metavar="KIND", help="shapenetpart, partnet, cub, images, meshes or procedural")
+    data.add_argument("--source", metavar="DIR", help="an unpacked download, or your own folder")
     data.add_argument("--out", metavar="DATA", required=True, help="a new folder")
     data.add_argument("--category", metavar="NAME", help="such as chair, table, airplane or mug")
     data.add_argument("--size", type=int, metavar="PIXELS", help="the pictures' side (default: 64)")
     data.add_argument("--count", type=int, metavar="N", help="training objects (default: all, or 256 procedural)")
+    data.add_argument("--shapenet", metavar="DIR", help="shapenetpart, partnet: draw ShapeNetCore's textured meshes")
+    data.add_argument("--up", metavar="AXIS", help="meshes: the files' up axis (default: y)")
+    data.add_argument("--front", metavar="AXIS", help="meshes: the axis they face, as in --front=-y (default: x)")
+    data.add_argument("--no-crop", dest="crop", action="store_false", help="images: keep the pictures' own framing")
 
-    epilog = "Any setting may follow, such as --steps 2000. `jaxrecon train PRESET --settings` lists them."
+    presets = "partonomic, unicorn, ast, base, deform or no-subdivision"
+    epilog = "Any setting may follow, such as --minutes 15. `jaxrecon train PRESET --settings` lists them."
     train = verb("train", "Train a model. The same command again resumes it.", epilog=epilog)
-    train.add_argument("preset", metavar="PRESET", help="partonomic, or partonomic-small for a CPU")
+    train.add_argument("preset", metavar="PRESET", help=f"{presets}. Each also as NAME-small, for a CPU")
     train.add_argument("--data", metavar="DATA", help="a folder made by `jaxrecon data`")
     train.add_argument("--out", metavar="RUN", help="the run's folder")
     train.add_argument("--settings", action="store_true", help="list the preset's settings and stop")
 
-    score = verb("eval", "Score a run against its data's 3D truth.")
-    score.add_argument("run", metavar="RUN")
-    score.add_argument("--data", metavar="DATA", help="default: the data it was trained on")
-    score.add_argument("--split", help="train, val or test (default)")
-    score.add_argument("--limit", type=int, metavar="N", help="score only the first N objects")
-    score.add_argument("--shuffle", action="store_true", help="a control: score each object against another's shape")
-    score.add_argument(
-        "--icp-points", type=int, metavar="N", help="points that ICP fits (default: 3000; paper: 100000)"
-    )
-    score.add_argument("--json", action="store_true", help="print one JSON object")
-    score.add_argument("--out", metavar="FILE", help="also write each object's scores, as JSON")
+    evaluate = verb("eval", "Score a run against its data's 3D truth, or against its masks.")
+    evaluate.add_argument("run", metavar="RUN")
+    evaluate.add_argument("--data", metavar="DATA", help="default: the data it was trained on")
+    evaluate.add_argument("--limit", type=int, metavar="N", help="score only the first N objects")
+    evaluate.add_argument("--constant", action="store_true", help="the baseline: score the training set's medoid")
+    evaluate.add_argument("--shuffle", action="store_true", help="a control: score against another object's prediction")
+    evaluate.add_argument("--meshes", metavar="DIR", help="also write the predictions, in their source files' frames")
+
+    score = verb("score", "Score anyone's meshes. A missing prediction counts as a failure.")
+    score.add_argument("predictions", metavar="PREDICTIONS", help="a mesh, or a folder of them named like the truth")
+    score.add_argument("truth", metavar="TRUTH", help="a mesh, a folder of them, or a data set")
+    score.add_argument("--no-parts", dest="parts", action="store_false", help="read no labels, and score only shapes")
+
+    for scorer, others in ((evaluate, ", or cub for masks"), (score, "")):
+        scorer.add_argument("--protocol", metavar="NAME", help=f"partonomic (default) or partonomic-no-icp{others}")
+        scorer.add_argument("--split", help="train, val or test (default)")
+        scorer.add_argument("--icp-points", type=int, metavar="N", help="that ICP fits (default: 3000; paper: 100000)")
+        scorer.add_argument("--json", action="store_true", help="print one JSON object")
+        scorer.add_argument("--out", metavar="FILE", help="also write each object's scores, as JSON")
 
     build = verb("reconstruct", "Turn pictures into textured GLBs with one named node a part.")
     build.add_argument("run", metavar="RUN")
@@ -88,11 +102,12 @@ def _run(verb: str, arguments: dict[str, Any], overrides: list[str]) -> None:
         print(f"{arguments['out']}: {info.category}, with the parts {', '.join(info.part_names)}")
         for split, count in info.objects.items():
             print(f"  {split}: {count} objects, {info.views[split]} views")
+        print(f"Look at {Path(arguments['out'], 'contact_sheet.png')}")
     elif verb == "train":
         _train(overrides, **arguments)
-    elif verb == "eval":
+    elif verb in ("eval", "score"):
         as_json, out = arguments.pop("json", False), arguments.pop("out", None)
-        scores = jaxrecon.evaluate(**arguments)
+        scores = (jaxrecon.evaluate if verb == "eval" else jaxrecon.score)(**arguments)
         if as_json:
             print(json.dumps(scores.summary))
         else:

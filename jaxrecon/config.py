@@ -4,7 +4,8 @@ import abc
 import dataclasses
 import math
 import numbers
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
@@ -20,6 +21,23 @@ def require(settings: Any, names: str, least: float, most: float = math.inf) -> 
             raise InputError(f"The setting {name} must be {allowed}, got {value!r}.")
 
 
+def changed[Settings](settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """With settings replaced by their dotted names: `{"steps": 500, "method.losses.mask": 0.1}`."""
+    for setting, value in changes.items():
+        settings = _replace(settings, setting.split("."), value, setting)
+    return settings
+
+
+def _replace(settings: Any, path: list[str], value: Any, setting: str) -> Any:
+    names = [field.name for field in dataclasses.fields(settings)] if dataclasses.is_dataclass(settings) else []
+    if path[0] not in names:
+        raise InputError(
+            f"Unknown setting {setting!r}. In place of {path[0]!r} there is: {', '.join(names) or 'nothing'}."
+        )
+    inner = _replace(getattr(settings, path[0]), path[1:], value, setting) if path[1:] else value
+    return dataclasses.replace(settings, **{path[0]: inner})
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MethodConfig(abc.ABC):
     """The base of every method's settings."""
@@ -27,6 +45,10 @@ class MethodConfig(abc.ABC):
     @abc.abstractmethod
     def build(self, data: DatasetInfo) -> Any:
         """The `jaxrecon.methods.Method` with these settings, sized for `data`."""
+
+    def fitted_to(self, data: DatasetInfo) -> Self:
+        """A preset's settings, less any assumption that `data` does not meet."""
+        return self
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,12 +97,17 @@ class TrainConfig:
     method: MethodConfig
     steps: int
     """Of all phases together. Stages and the learning rate stretch to fit."""
+    minutes: float = 0.0
+    """If the steps would take longer, not counting compilation, the run is compressed to fit. 0 for no limit."""
     batch_size: int = 32
     """Over all devices together."""
+    flip: bool = False
+    """Whether half the pictures are mirrored, along with their masks, cameras and truth."""
     seed: int = 0
     optimiser: OptimiserConfig = OptimiserConfig()
     reporting: ReportingConfig = ReportingConfig()
 
     def __post_init__(self) -> None:
         require(self, "steps batch_size", 1, 2**31 - 1)
+        require(self, "minutes", 0)
         require(self, "seed", 0, 2**31 - 1)

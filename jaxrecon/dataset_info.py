@@ -2,6 +2,8 @@
 
 import dataclasses
 
+WHOLE = ("object",)  # The part names of data, or of a model, without labels.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Framing:
@@ -25,3 +27,6 @@ class DatasetInfo:
     views: dict[str, int]
     framing: Framing
     fingerprint: str  # A hash of the views, which tells data sets apart wherever they lie.
+    has_cameras: bool = True
+    on_ring: bool = True  # Whether every picture is known to be seen from 30 degrees above, without roll.
+    splits_without_truth: tuple[str, ...] = ()

@@ -1,5 +1,9 @@
 """The exceptions whose message is all that a user needs. The command line prints them without a traceback."""
 
+import logging
+
+warn = logging.getLogger("jaxrecon").warning
+
 
 class InputError(ValueError):
     """A file, name or setting that cannot be used."""

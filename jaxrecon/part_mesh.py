@@ -20,6 +20,7 @@ class PartMesh:
     uv: Float[np.ndarray, "f 3 2"]  # At each corner, in the convention of `jaxrecon.render.Texture`.
     colours: Float[np.ndarray, "v 3"]  # The texture at each vertex.
     camera: Camera  # Sees the mesh as the picture shows it.
+    in_data_frame: bool = False  # Whether it was predicted in the frame of the 3D truth, and not in one of its own.
 
     @property
     def labels(self) -> Int[np.ndarray, " v"]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from jaxrecon.dataset_info import Framing
 
@@ -32,13 +32,13 @@ def placement_of(mask: Bool[np.ndarray, "height width"]) -> Placement:
     return Placement(*(length / len(mask) for length in in_pixels))
 
 
-def framing_of(placements: list[Placement]) -> Framing:
-    """Sums up the training pictures."""
-    rows, columns, extents = np.array(placements).T
+def framing_of(placements: Float[np.ndarray, "n 3"]) -> Framing:
+    """Sums up the training pictures, from a `Placement` a row."""
+    rows, columns, extents = placements.T
     least, low, high, most = np.quantile(extents, [0, 0.025, 0.975, 1]).tolist()
     return Framing(
         usual_centre=(float(rows.mean()), float(columns.mean())),
-        most_offset=max(placement.offset for placement in placements),
+        most_offset=max(Placement(*row).offset for row in map(np.ndarray.tolist, placements)),
         usual_extents=(low, high),
         all_extents=(least, most),
     )

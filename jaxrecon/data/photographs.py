@@ -1,138 +1,115 @@
-"""Users' pictures and masks, brought to the form of the training pictures."""
+"""Users' pictures, cut out and framed. Training and reconstruction read them the same way."""
 
-import os
-import warnings
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, UInt8
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy import ndimage
 
 from jaxrecon.data.framing import placement_of
+from jaxrecon.data.masks import UNSURE, Size, border, read_mask
+from jaxrecon.data.picture_files import PictureLike, decode, name_of, on_white
+from jaxrecon.data.source import Views
 from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
-from jaxrecon.files import PathLike, absolute
+from jaxrecon.geometry.cameras import Camera
 
-type PictureLike = PathLike | Image.Image | np.ndarray
+type PartReader = Callable[[Size, str], UInt8[np.ndarray, "height width"]]  # Given the picture's size and name.
 
-MAX_PIXELS = 150_000_000
 _ZOOMS = 8
-_WORKING_SIDE = 1536
-_HOW_TO_MASK = "Give a mask (--masks, or mask= in Python), or save the picture with a transparent background."
+_MARGIN = 0.05  # Of the object's box, on each side of a training picture.
+_HOW_TO_MASK = (
+    "Give a mask (--masks, mask= in Python, or masks/ for `jaxrecon data`), "
+    "or save the picture with a transparent background."
+)
 
 
-class Framings(NamedTuple):
-    """Ways to frame one picture like a training picture."""
+class Window(NamedTuple):
+    """A square of a cut-out, in its pixels. It may reach outside."""
 
-    pictures: UInt8[np.ndarray, "n size size 3"]
-    masks: UInt8[np.ndarray, "n size size"]  # Coverage.
+    left: int
+    top: int
+    side: int
 
 
-def frame_picture(picture: PictureLike, mask: PictureLike | None, data: DatasetInfo) -> Framings:
-    """The object on white, at the size of `data` and at several of its zooms, since a picture does not tell its own.
+@dataclasses.dataclass(frozen=True)
+class Cutout:
+    """An object on white, at a working size."""
 
-    The object is found by `mask`, else by the picture's transparency, else by its contrast with a plain background.
-    """
-    name = _name(picture, "The picture")
-    image = _reduced(_to_eight_bits(_decode(picture, name)))
-    pixels = np.array(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB"))
-    alpha = np.asarray(image.getchannel("A"))
+    pixels: UInt8[np.ndarray, "height width 3"]
+    coverage: UInt8[np.ndarray, "height width"]
+    parts: UInt8[np.ndarray, "height width"]  # As `read_parts` gives them.
+    stored_size: Size  # Of the upright picture in its file.
+
+    def whole(self) -> Window:
+        """The picture, padded to a square."""
+        (height, width), side = self.coverage.shape, max(self.coverage.shape)
+        return Window((width - side) // 2, (height - side) // 2, side)
+
+    def around(self, box: Sequence[float] | None = None) -> Window:
+        """A little more than the mask's box, or than the box (x, y, width, height) in the stored picture."""
+        if box is None:
+            row, column, extent = (len(self.coverage) * share for share in placement_of(self.coverage > 0))
+        else:
+            x, y, width, height = np.array(box) * len(self.coverage) / self.stored_size[1]
+            row, column, extent = y + height / 2, x + width / 2, max(width, height)
+        side = round(extent * (1 + 2 * _MARGIN))
+        return Window(round(column - side / 2), round(row - side / 2), side)
+
+    def views(self, windows: Sequence[Window], size: int, camera: Camera | None = None) -> Views:
+        """One transform for the picture, its masks and the stored picture's camera."""
+        images = np.stack([_cut(self.pixels, "white", window, size) for window in windows])
+        masks = np.stack([_cut(self.coverage, "black", window, size) for window in windows])
+        parts, most = np.zeros_like(masks), np.zeros_like(masks)
+        for code in np.setdiff1d(np.flatnonzero(np.bincount(self.parts.ravel())), (0, UNSURE)):
+            region = np.uint8(255) * ((self.parts == code) & (self.coverage > 0))
+            share = np.stack([_cut(region, "black", window, size) for window in windows])
+            # A pixel that is mostly unsure stays unknown.
+            parts[(share > most) & (share > masks // 4) & (masks > 0)], most = code, np.maximum(most, share)
+        if camera is None:
+            return Views(images, masks, parts)
+        camera = camera.resize((self.coverage.shape[0], self.coverage.shape[1]))
+        cameras = [camera.crop(top, left, (side, side)).resize((size, size)) for left, top, side in windows]
+        return Views(images, masks, parts, jax.tree.map(lambda *arrays: np.stack(arrays), *cameras))
+
+
+def _cut(pixels: np.ndarray, outside: str, window: Window, size: int) -> np.ndarray:
+    image = Image.fromarray(pixels)
+    canvas = Image.new(image.mode, (window.side, window.side), outside)
+    canvas.paste(image, (-window.left, -window.top))
+    # Rendered pixels are plain means of their samples.
+    method = Image.Resampling.BOX if window.side >= 1.5 * size else Image.Resampling.BICUBIC
+    return np.asarray(canvas.resize((size, size), method))
+
+
+def cut_out(picture: PictureLike, mask: PictureLike | None = None, parts: PartReader | None = None) -> Cutout:
+    """Finds the object by `mask`, else by transparency, else by its parts, else by contrast with a plain background."""
+    name = name_of(picture, "The picture")
+    stored = decode(picture, name)
+    pixels, alpha = on_white(stored)
+    size = alpha.shape[1], alpha.shape[0]
+    codes = np.zeros_like(alpha) if parts is None else parts(size, name)
     if mask is not None:
-        inside = _read_mask(mask, image.size, name)
+        inside = read_mask(mask, size, name)
+    elif alpha.min() < 128:
+        inside = alpha > 12
     else:
-        inside = alpha > 12 if alpha.min() < 128 else _stands_out(pixels, name)
+        inside = _stands_out(pixels, name) if parts is None else codes > 0
     if not inside.any():
         raise InputError(f"{name} shows no object: it is all background.")
     pixels[~inside] = 255
-    return _framed(pixels, inside, data)
-
-
-def _name(source: PictureLike, otherwise: str) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
-
-
-def _decode(source: PictureLike, name: str) -> Image.Image:
-    """Upright, and otherwise as stored."""
-    try:
-        if isinstance(source, Image.Image):
-            return ImageOps.exif_transpose(source)
-        if isinstance(source, str | os.PathLike):
-            quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-            with quiet, Image.open(absolute(source)) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                return ImageOps.exif_transpose(image)
-    except Image.DecompressionBombError:
-        raise InputError(f"{name} has more than {MAX_PIXELS:,} pixels. Save it smaller.") from None
-    except Image.UnidentifiedImageError:
-        raise InputError(f"{name} is not a picture in a known format, such as PNG, JPEG or WebP.") from None
-    except (OSError, SyntaxError, ValueError) as error:  # Pillow reports damaged files as any of these.
-        raise InputError(f"Cannot read the picture {name}: {getattr(error, 'strerror', None) or error}.") from error
-    return _from_array(np.asarray(source), name)
-
-
-def _from_array(array: np.ndarray, name: str) -> Image.Image:
-    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
-    if array.ndim not in (2, 3) or array.shape[2:] not in ((), (3,), (4,)) or min(array.shape[:2]) <= 4:
-        raise InputError(f"{name} must be an array [height, width] or [height, width, 1, 3 or 4], got {array.shape}.")
-    top = 1 if array.dtype.kind not in "iu" else 65535 if array.dtype == np.uint16 and array.max() > 255 else 255
-    if array.dtype.kind not in "biuf" or not 0 <= array.min() <= array.max() <= top:
-        raise InputError(f"{name} must hold integers from 0 to 255, or floats from 0 to 1.")
-    return Image.fromarray(np.round(array * (255 / top)).astype(np.uint8))
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """RGBA. Pillow's own conversion would clip deep greys to white."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        return _from_array(np.asarray(image) / (1 if image.mode == "F" else 65535), "A deep grey picture").convert(
-            "RGBA"
-        )
-    return image.convert("RGBA")
-
-
-def _reduced(image: Image.Image) -> Image.Image:
-    image.thumbnail((_WORKING_SIDE, _WORKING_SIDE))
-    return image
-
-
-def _border(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
-
-
-def _read_mask(source: PictureLike, size: tuple[int, int], picture_name: str) -> Bool[np.ndarray, "height width"]:
-    name = _name(source, "The mask")
-    mask = _decode(source, name)
-    if abs(mask.width * size[1] / (mask.height * size[0]) - 1) > 0.02:
-        raise InputError(
-            f"{name} is {mask.width}x{mask.height}, which is not the shape of {picture_name} when upright."
-        )
-    values = _mask_values(mask)
-    # Small numbers are ids. Large ones are coverage, whose faintest values may be a JPEG's noise.
-    inside = values > (0 if values.max() < 64 and mask.mode != "F" else 0.2 * values.max())
-    if not inside.any():
-        raise InputError(f"{name} is empty. A mask is zero on the background and not on the object.")
-    if _border(inside).mean() > 0.9 > inside.mean() or (_border(inside).all() and not inside.all()):
-        raise InputError(f"{name} covers the picture's border, so it looks inverted. Make its background zero (black).")
-    return np.asarray(Image.fromarray(inside).convert("L").resize(size, Image.Resampling.BOX)) > 64
-
-
-def _mask_values(mask: Image.Image) -> np.ndarray:
-    if mask.mode in ("1", "L", "F") or mask.mode.startswith("I"):
-        return np.asarray(mask)
-    rgba = np.asarray(mask.convert("RGBA"))
-    if rgba[..., 3].min() < 128:
-        return rgba[..., 3]
-    if mask.mode == "P" and np.ptp(rgba[..., :3], axis=-1).any():
-        return np.asarray(mask) > 0  # A palette of colours shows ids.
-    return rgba[..., :3].max(axis=-1)
+    return Cutout(pixels, np.uint8(255) * inside, codes, stored.size)
 
 
 def _stands_out(pixels: UInt8[np.ndarray, "height width 3"], name: str) -> Bool[np.ndarray, "height width"]:
-    background = np.median(_border(pixels), axis=0).astype(np.int16)
+    background = np.median(border(pixels), axis=0).astype(np.int16)
     contrast = np.abs(pixels - background).max(axis=-1)
     # The object itself may reach a part of the border.
-    noise = np.quantile(_border(contrast), 0.75)
+    noise = np.quantile(border(contrast), 0.75)
     if noise > 20:
         raise InputError(f"{name} has no plain background, so the object cannot be found in it. {_HOW_TO_MASK}")
     faint = contrast > 8 + 2 * noise
@@ -145,24 +122,27 @@ def _stands_out(pixels: UInt8[np.ndarray, "height width 3"], name: str) -> Bool[
     return (areas > areas.sum() // 5000)[regions]  # Without specks.
 
 
-def _framed(pixels: np.ndarray, inside: np.ndarray, data: DatasetInfo) -> Framings:
-    (height, width), size, framing = inside.shape, data.image_size, data.framing
-    placement = placement_of(inside)
-    windows = []  # Left, top and side.
-    if height == width and placement.is_within(framing):
-        windows.append((0, 0, height))
+class Framings(NamedTuple):
+    """Ways to frame one picture like a training picture."""
+
+    pictures: UInt8[np.ndarray, "n size size 3"]
+    masks: UInt8[np.ndarray, "n size size"]  # Coverage.
+
+
+def frame_picture(picture: PictureLike, mask: PictureLike | None, data: DatasetInfo) -> Framings:
+    """The object at the size of `data` and at several of its zooms, since a picture does not tell its own."""
+    cutout = cut_out(picture, mask)
+    (height, width), size, framing = cutout.coverage.shape, data.image_size, data.framing
+    placement = placement_of(cutout.coverage > 0)
+    windows = [cutout.whole()] if height == width and placement.is_within(framing) else []
     if windows != [(0, 0, size)]:
         row, column, extent = (height * share for share in placement)
         down, across = framing.usual_centre
         sides = (round(extent / share) for share in np.linspace(*framing.usual_extents, _ZOOMS - len(windows)))
-        windows += [(round(column - across * side), round(row - down * side), side) for side in sides]
+        windows += [Window(round(column - across * side), round(row - down * side), side) for side in sides]
+    return Framings(*cutout.views(windows, size)[:2])
 
-    def cut(image: Image.Image, outside: str, left: int, top: int, side: int) -> np.ndarray:
-        canvas = Image.new(image.mode, (side, side), outside)
-        canvas.paste(image, (-left, -top))
-        # Training pixels are plain means of their samples.
-        method = Image.Resampling.BOX if side >= 1.5 * size else Image.Resampling.BICUBIC
-        return np.asarray(canvas.resize((size, size), method))
 
-    layers = (Image.fromarray(pixels), "white"), (Image.fromarray(inside).convert("L"), "black")
-    return Framings(*(np.stack([cut(*layer, *window) for window in windows]) for layer in layers))
+def joined(views: Sequence[Views]) -> Views:
+    """Several pictures of one object."""
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *views)

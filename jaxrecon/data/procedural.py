@@ -1,4 +1,4 @@
-"""Varied chairs, tables, airplanes and mugs with named parts. Like ShapeNet's, they are y-up and face +x."""
+"""Varied chairs, tables, airplanes, mugs and birds with named parts. They are y-up and face +x."""
 
 import functools
 import itertools
@@ -8,12 +8,15 @@ import numpy as np
 import trimesh
 from numpy.typing import ArrayLike
 
-from jaxrecon.data.shapenetpart import PART_NAMES
-from jaxrecon.data.source import LabelledMesh, Source, generator_for
+from jaxrecon.data import cub, shapenetpart
+from jaxrecon.data.source import LabelledMesh, Source, Views, generator_for
+from jaxrecon.data.views import VIEWS, render_views
 from jaxrecon.errors import InputError
-from jaxrecon.geometry.points import LabelledPoints, interpolate, sample_surface, to_unit_cube
+from jaxrecon.geometry.cameras import orbit
+from jaxrecon.geometry.points import LabelledPoints, to_unit_cube
 
 type Pieces = Iterator[tuple[str, trimesh.Trimesh]]
+PART_NAMES = shapenetpart.PART_NAMES | {"bird": cub.PARTS.names}
 _SIDES = (-1, 1)
 _TRUTH_POINTS = 4096
 
@@ -119,8 +122,29 @@ def _mug(rng: np.random.Generator) -> Pieces:
         yield "handle", _slab(start, end, (half, half, 1.4 * half))
 
 
+def _bird(rng: np.random.Generator) -> Pieces:
+    def blob(centre: ArrayLike, semi_axes: ArrayLike, pitch: float = 0) -> trimesh.Trimesh:
+        ball = trimesh.creation.icosphere(2).apply_scale(semi_axes)
+        return ball.apply_transform(trimesh.transformations.rotation_matrix(pitch, (0, 0, 1))).apply_translation(centre)
+
+    length, girth, pitch = rng.uniform(0.26, 0.34), rng.uniform(0.14, 0.2), rng.uniform(0.2, 0.5)
+    along = np.array([np.cos(pitch), np.sin(pitch), 0])
+    yield "body", blob((0, 0, 0), (length, girth, 0.9 * girth), pitch)
+    skull, head = rng.uniform(0.08, 0.11), 0.85 * length * along + (0.04, rng.uniform(0.14, 0.24), 0)
+    yield "neck", _slab(0.65 * length * along, head, (0.075, 0, 0.065), (0.05, 0, 0.05))
+    yield "head", blob(head, (1.15 * skull, skull, skull))
+    yield "head", _lathe([(0, 0), (0.05, 0), (0, skull + rng.uniform(0.07, 0.14))], axis=(1, -0.1, 0), at=head)
+    tip = -(length + rng.uniform(0.16, 0.3)) * along + (0, rng.uniform(0, 0.12), 0)
+    yield "tail", _slab(-0.8 * length * along, tip, (0, 0.05, 0.06), (0, 0.015, rng.uniform(0.05, 0.1)))
+    stance = girth + rng.uniform(0.1, 0.2)
+    for side in _SIDES:
+        yield "wing", blob((-0.06, 0.01, 0.72 * side * girth), (0.8 * length, 0.55 * girth, 0.3 * girth), pitch)
+        yield "leg", _slab((0, -0.6 * girth, 0.06 * side), (0.04, -stance, 0.07 * side), (0.022, 0, 0.022))
+
+
 _MAKERS: dict[str, Callable[[np.random.Generator], Pieces]] = {
     "airplane": _airplane,
+    "bird": _bird,
     "chair": _chair,
     "mug": _mug,
     "table": _table,
@@ -136,9 +160,15 @@ def _surface(category: str, name: str) -> LabelledMesh:
 
 
 def _truth(category: str, name: str) -> LabelledPoints:
-    mesh = _surface(category, name)
-    face, barycentrics = sample_surface(mesh.vertices, mesh.faces, _TRUTH_POINTS, generator_for(f"points {name}"))
-    return LabelledPoints(interpolate(mesh.vertices[mesh.faces[face]], barycentrics), mesh.labels[face])
+    return _surface(category, name).sample(_TRUTH_POINTS, generator_for(f"points {name}"))
+
+
+def _bird_views(name: str, size: int) -> Views:
+    """Like photographs: from any side, from above or below, tilted, and not quite centred."""
+    rng = generator_for(f"cameras {name}")
+    angles = (rng.uniform(low, high, VIEWS) for low, high in ((0, 360), (-10, 30), (-30, 30)))
+    translation = rng.uniform((-0.04, -0.04, 2.15), (0.04, 0.04, 2.35), (VIEWS, 3))
+    return render_views(_surface("bird", name), name, orbit(*angles, size=(size, size), translation=translation))
 
 
 def procedural(category: str | None, count: int) -> Source:
@@ -154,4 +184,6 @@ def procedural(category: str | None, count: int) -> Source:
         ids={split: [f"{chosen}-{split}-{index:05d}" for index in range(size)] for split, size in counts.items()},
         truth=functools.partial(_truth, chosen),
         surface=functools.partial(_surface, chosen),
+        views=_bird_views if chosen == "bird" else None,
+        on_ring=chosen != "bird",
     )

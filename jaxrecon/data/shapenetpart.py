@@ -1,16 +1,18 @@
-"""ShapeNetPart's official point clouds (Yi et al. 2016), in the `benchmark_v0` layout."""
+"""ShapeNetPart (Yi et al. 2016): either official release of its clouds, or the Partonomic authors' renderings."""
 
-import json
-import warnings
+import functools
 from pathlib import Path
 
 import numpy as np
 
-from jaxrecon.data.source import SPLITS, LabelledMesh, Source
+from jaxrecon.data import archives, shapenetcore
+from jaxrecon.data.folders import choose_category, find, require_files
+from jaxrecon.data.source import SPLITS, Source, surface_of
+from jaxrecon.data.text_files import read_json, read_lines, read_numbers
 from jaxrecon.errors import InputError
-from jaxrecon.geometry.points import LabelledPoints, surface_through, to_unit_cube
+from jaxrecon.geometry.points import LabelledPoints
 
-PART_NAMES = {
+PART_NAMES: dict[str, tuple[str, ...]] = {
     "airplane": ("body", "wing", "tail", "engine"),
     "car": ("roof", "hood", "wheel", "body"),
     "chair": ("back", "seat", "leg", "arm"),
@@ -19,88 +21,72 @@ PART_NAMES = {
     "mug": ("handle", "body"),
     "table": ("top", "leg", "support"),
 }
+# The release with normals numbers the parts of all categories together.
+_FIRST_LABELS = {"airplane": 0, "car": 8, "chair": 12, "knife": 22, "lamp": 24, "mug": 36, "table": 47}
 _TABLE = "synsetoffset2category.txt"
 _FEWEST_POINTS = 16
 
 
-def shapenetpart(folder: Path, category: str | None, count: int | None = None) -> Source:
-    """Lists one category of the release in `folder`, with at most `count` training objects."""
-    if not folder.is_dir():
-        raise InputError(f"There is no folder {folder}. --source must name the unpacked ShapeNetPart release.")
-    tables = [*folder.glob(_TABLE)] or [*folder.glob(f"*/{_TABLE}")]
-    if len(tables) != 1:
-        raise InputError(
-            f"{folder} is not one ShapeNetPart release. Expected {_TABLE}, train_test_split/, "
-            "<synset>/points/<id>.pts and <synset>/points_label/<id>.seg."
-        )
-    root = tables[0].parent
-    category, synset = _choose_category(tables[0], category)
-    part_names = PART_NAMES[category]
-
-    def files(name: str) -> tuple[Path, Path]:
-        return root / synset / "points" / f"{name}.pts", root / synset / "points_label" / f"{name}.seg"
-
-    ids = {split: _listed(root / "train_test_split" / f"shuffled_{split}_file_list.json", synset) for split in SPLITS}
-    ids["train"] = ids["train"][:count]
-    missing = [path for names in ids.values() for name in names for path in files(name) if not path.is_file()]
-    if missing:
-        raise InputError(f"{len(missing)} files that the split lists name are missing, such as {missing[0]}.")
-    return Source(
-        kind="shapenetpart",
-        category=category,
-        part_names=part_names,
-        ids=ids,
-        truth=lambda name: _read_cloud(*files(name), len(part_names)),
-        surface=lambda name: _surface(_read_cloud(*files(name), len(part_names))),
+def shapenetpart(folder: Path, category: str | None = None, shapenet: Path | None = None) -> Source:
+    """One category. With `shapenet`, the folder of ShapeNetCore, its meshes are drawn in place of the clouds."""
+    if table := find(folder, _TABLE):
+        return _release(table, category, shapenet)
+    if table := find(folder, archives.TABLE):
+        return archives.shapenetpart_archive(table, category, shapenet, PART_NAMES)
+    raise InputError(
+        f"{folder} is not a layout of ShapeNetPart. Expected an official release ({_TABLE}, train_test_split/, and "
+        "<synset>/points/<id>.pts with <synset>/points_label/<id>.seg, or <synset>/<id>.txt), or the Partonomic "
+        f"authors' archive ({archives.TABLE}, cameras.npz, category/, images/, masks/, part/, ground/)."
     )
 
 
-def _choose_category(table: Path, wanted: str | None) -> tuple[str, str]:
-    rows = [line.split() for line in table.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
+def _release(table: Path, category: str | None, shapenet: Path | None) -> Source:
+    rows = [line.split() for line in read_lines(table)]
     synsets = {row[0].lower(): row[1] for row in rows if len(row) == 2 and row[0].lower() in PART_NAMES}
-    if not synsets:
-        raise InputError(f"{table} has no line `Name synset` for any of {', '.join(PART_NAMES)}.")
-    if wanted is None and len(synsets) == 1:
-        return next(iter(synsets.items()))
-    if wanted is None or wanted.lower() not in synsets:
-        problem = "Choose a category with --category" if wanted is None else f"Unknown category {wanted!r}"
-        raise InputError(f"{problem}. Available in {table.parent}: {', '.join(sorted(synsets))}.")
-    return wanted.lower(), synsets[wanted.lower()]
+    root, category = table.parent, choose_category(synsets, category, table)
+    folder, part_names = root / synsets[category], PART_NAMES[category]
+    apart = (folder / "points").is_dir()
+
+    def files(name: str) -> list[Path]:
+        return (
+            [folder / "points" / f"{name}.pts", folder / "points_label" / f"{name}.seg"]
+            if apart
+            else [folder / f"{name}.txt"]
+        )
+
+    def cloud(name: str) -> LabelledPoints:
+        return _read_cloud(files(name), 1 if apart else _FIRST_LABELS[category], len(part_names))
+
+    ids = {x: _listed(root / "train_test_split" / f"shuffled_{x}_file_list.json", folder.name) for x in SPLITS}
+    described = functools.partial(Source, kind="shapenetpart", category=category, part_names=part_names)
+    if shapenet:
+        meshes = shapenetcore.meshes_of(shapenet, folder.name, {name: name for x in ids.values() for name in x})
+        ids = {split: [name for name in names if name in meshes] for split, names in ids.items()}
+    require_files(path for names in ids.values() for name in names for path in files(name))
+    if shapenet:
+        return described(ids=ids, surface=lambda name: shapenetcore.labelled_by(meshes[name], cloud(name)))
+    return described(
+        ids=ids,
+        truth=lambda name: cloud(name).normalised(),
+        surface=lambda name: surface_of(cloud(name)).normalised(),
+    )
 
 
 def _listed(path: Path, synset: str) -> list[str]:
-    try:
-        entries = [entry.strip().split("/") for entry in json.loads(path.read_bytes())]
-    except (OSError, ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"Cannot read the split list {path}: {error}") from error
+    entries = read_json(path, 'a list of "shape_data/<synset>/<id>"', lambda x: [line.strip().split("/") for line in x])
     return list(dict.fromkeys(entry[-1] for entry in entries if entry[-2:-1] == [synset]))
 
 
-def _read_numbers(path: Path, columns: int) -> np.ndarray:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # An empty file is reported below.
-            numbers = np.loadtxt(path, encoding="utf-8-sig", ndmin=2)
-    except ValueError as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-    if len(numbers) < _FEWEST_POINTS or numbers.shape[1] != columns or not np.isfinite(numbers).all():
-        raise InputError(f"{path} must have at least {_FEWEST_POINTS} lines, each of {columns} finite numbers.")
-    return numbers
-
-
-def _read_cloud(points_file: Path, labels_file: Path, parts: int) -> LabelledPoints:
-    points, labels = _read_numbers(points_file, 3), _read_numbers(labels_file, 1)[:, 0]
-    if len(points) != len(labels):
-        raise InputError(f"{points_file} has {len(points)} points, but {labels_file} has {len(labels)} labels.")
-    if unknown := np.setdiff1d(labels, np.arange(1, parts + 1)).tolist():
-        raise InputError(f"{labels_file} has the label {unknown[0]:g}, but this category's run from 1 to {parts}.")
+def _read_cloud(files: list[Path], first: int, parts: int) -> LabelledPoints:
+    """Points and labels from a file each, or from one."""
+    rows = read_numbers(files[0], 3 if files[1:] else 7)
+    points, labels = rows[:, :3], (read_numbers(files[1], 1) if files[1:] else rows)[:, -1]
     if len(np.unique(points, axis=0)) < _FEWEST_POINTS:
-        raise InputError(f"{points_file} has fewer than {_FEWEST_POINTS} distinct points.")
-    return LabelledPoints(to_unit_cube(points), labels.astype(np.int32) - 1)
-
-
-def _surface(cloud: LabelledPoints) -> LabelledMesh:
-    # A repeated point would make the gap between points look smaller than it is.
-    vertices, kept = np.unique(cloud.points, axis=0, return_index=True)
-    faces = surface_through(vertices)
-    a, b, c = cloud.labels[kept][faces].T
-    return LabelledMesh(vertices=vertices, faces=faces, labels=np.where(b == c, b, a))
+        raise InputError(f"{files[0]} must have at least {_FEWEST_POINTS} lines, each with another point.")
+    if len(points) != len(labels):
+        raise InputError(f"{files[0]} has {len(points)} points, but {files[-1]} has {len(labels)} labels.")
+    if unknown := np.setdiff1d(labels, first + np.arange(parts)).tolist():
+        raise InputError(
+            f"{files[-1]} has the label {unknown[0]:g}, but this category's run from {first} to {first + parts - 1}."
+        )
+    return LabelledPoints(points, labels.astype(np.int32) - first)

@@ -1,16 +1,37 @@
-"""Distances between labelled clouds, agreement of labels, and errors of pose."""
+"""Distances between labelled clouds, and agreement of labels."""
 
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxrecon.geometry.points import LabelledPoints, Points, nearest
+from jaxrecon.geometry.points import UNLABELLED, LabelledPoints, Points, nearest
+
+
+class Gaps(NamedTuple):
+    """From each point of either cloud to the nearest of the other."""
+
+    forward: Float[np.ndarray, " n"]
+    backward: Float[np.ndarray, " m"]
+
+    @property
+    def chamfer_l1(self) -> float:
+        return float(5 * (self.forward.mean() + self.backward.mean()))
+
+    def f_score(self, threshold: float) -> float:
+        """The harmonic mean of the shares of both clouds that are within `threshold` of the other."""
+        precision, recall = (float((gaps < threshold).mean()) for gaps in self)
+        return 2 * precision * recall / (precision + recall or 1)
+
+
+def gaps_between(first: Points, second: Points) -> Gaps:
+    """Euclidean."""
+    return Gaps(nearest(first, second)[0], nearest(second, first)[0])
 
 
 def chamfer_l1(first: Points, second: Points) -> float:
     """10 times the mean of the two mean nearest-neighbour distances, which despite the name are Euclidean."""
-    return float(5 * (nearest(first, second)[0].mean() + nearest(second, first)[0].mean()))
+    return gaps_between(first, second).chamfer_l1
 
 
 class PartChamfer(NamedTuple):
@@ -32,8 +53,9 @@ class PartChamfer(NamedTuple):
 
 def part_chamfer(prediction: LabelledPoints, truth: LabelledPoints) -> PartChamfer:
     """Of clouds that are already aligned."""
-    by_part, missed = {}, np.setdiff1d(truth.labels, prediction.labels).tolist()
-    for part in np.unique(truth.labels).tolist():
+    parts = np.setdiff1d(truth.labels, UNLABELLED)
+    by_part, missed = {}, np.setdiff1d(parts, prediction.labels).tolist()
+    for part in parts.tolist():
         predicted = prediction.points if part in missed else prediction.points[prediction.labels == part]
         by_part[part] = chamfer_l1(predicted, truth.points[truth.labels == part])
     return PartChamfer(by_part, missed)
@@ -41,18 +63,5 @@ def part_chamfer(prediction: LabelledPoints, truth: LabelledPoints) -> PartChamf
 
 def label_agreement(predicted: Int[np.ndarray, " n"], true: Int[np.ndarray, " n"]) -> tuple[float, float]:
     """Accuracy, and the mean IoU over the parts present in either."""
-    pairs = [(predicted == part, true == part) for part in np.union1d(predicted, true)]
+    pairs = [(predicted == part, true == part) for part in np.setdiff1d(np.union1d(predicted, true), UNLABELLED)]
     return float((predicted == true).mean()), float(np.mean([(a & b).sum() / (a | b).sum() for a, b in pairs]))
-
-
-def azimuth_errors(predicted: Float[np.ndarray, " n"], true: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    """Absolute errors in degrees, once the one offset that minimises their sum is removed.
-
-    A model that learns without cameras chooses for itself which way its objects face.
-    """
-
-    def errors_after(offset: float) -> np.ndarray:
-        return np.abs((predicted - true - offset + 180) % 360 - 180)
-
-    # A median on the circle is one of the samples.
-    return errors_after(min(predicted - true, key=lambda offset: errors_after(offset).sum()))

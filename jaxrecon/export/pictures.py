@@ -2,7 +2,8 @@
 
 import colorsys
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +38,22 @@ def picture_sheet(images: Sequence[np.ndarray] | np.ndarray, meshes: Sequence[Pa
     pen = ImageDraw.Draw(sheet)
     for column, title in enumerate(_COLUMNS):
         pen.text(((column + 0.5) * _TILE, 2), title, fill="black", anchor="ma")
-    names, left, top = meshes[0].part_names, 4.0, sheet.height - _HEADER + 2
+    return _with_legend(sheet, meshes[0].part_names)
+
+
+def contact_sheet(views: Sequence[Mapping[str, np.ndarray]], part_names: Sequence[str]) -> Image.Image:
+    """Each view's picture beside its parts. Grey is the mask where it has no known part."""
+    columns, palette = 6, np.vstack([(0.55, 0.55, 0.55), part_colours(len(part_names))])
+    sheet = Image.new("RGB", (2 * columns * _TILE, math.ceil(len(views) / columns) * _TILE + _HEADER), "white")
+    for index, view in enumerate(views):
+        parts = (255 - view["mask"] * (1 - palette[view["parts"][..., 0]])).astype(np.uint8)
+        pair = Image.fromarray(np.hstack([view["image"], parts])).resize((2 * _TILE, _TILE), Image.Resampling.NEAREST)
+        sheet.paste(pair, (index % columns * 2 * _TILE, index // columns * _TILE))
+    return _with_legend(sheet, part_names)
+
+
+def _with_legend(sheet: Image.Image, names: Sequence[str]) -> Image.Image:
+    pen, left, top = ImageDraw.Draw(sheet), 4.0, sheet.height - _HEADER + 2
     for name, colour in zip(names, part_colours(len(names)), strict=True):
         pen.rectangle((left, top, left + 10, top + 10), fill=tuple((255 * colour).astype(int).tolist()))
         pen.text((left + 14, top), name, fill="black")

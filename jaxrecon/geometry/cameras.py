@@ -161,9 +161,20 @@ def azimuth_of(rotation: Float[ArrayLike, "... 3 3"]) -> Float[Array, "..."]:
     return jnp.degrees(jnp.arctan2(forward[..., 0], forward[..., 2]))
 
 
-def angle_between(first: Float[Array, "... 3 3"], second: Float[Array, "... 3 3"]) -> Float[Array, "..."]:
+def elevation_of(rotation: Float[ArrayLike, "... 3 3"]) -> Float[Array, "..."]:
+    """The elevation that `orbit` would need."""
+    return jnp.degrees(jnp.arcsin(jnp.clip(-jnp.asarray(rotation)[..., 2, 1], -1, 1)))
+
+
+def roll_of(rotation: Float[ArrayLike, "... 3 3"]) -> Float[Array, "..."]:
+    """The roll that `orbit` would need."""
+    up = jnp.asarray(rotation)[..., 1]
+    return jnp.degrees(jnp.arctan2(up[..., 0], -up[..., 1]))
+
+
+def angle_between(first: Float[ArrayLike, "... 3 3"], second: Float[ArrayLike, "... 3 3"]) -> Float[Array, "..."]:
     """The angle of the rotation that takes one orientation to the other."""
-    return jnp.degrees(jnp.arccos(jnp.clip(((first * second).sum((-1, -2)) - 1) / 2, -1, 1)))
+    return jnp.degrees(jnp.arccos(jnp.clip((jnp.multiply(first, second).sum((-1, -2)) - 1) / 2, -1, 1)))
 
 
 def from_opencv(

@@ -52,6 +52,12 @@ def triangle_normals(corners: Float[Array, "... 3 3"]) -> Float[Array, "... 3"]:
     return normalize(jnp.cross(normalize(b - a), normalize(c - a)))
 
 
+def vertex_normals(vertices: Float[Array, "... v 3"], faces: Int[np.ndarray, "f 3"]) -> Float[Array, "... v 3"]:
+    """Unit normals: the mean, by area, of those of each vertex's faces."""
+    a, b, c = jnp.unstack(vertices[..., faces, :], axis=-2)
+    return normalize(jnp.zeros_like(vertices).at[..., faces, :].add(jnp.cross(b - a, c - a)[..., None, :]))
+
+
 def normal_consistency(vertices: Float[Array, "... v 3"], faces: Int[np.ndarray, "f 3"]) -> Float[Array, "..."]:
     """The mean of 1 - cos(angle between normals) over pairs of faces that share an edge."""
     first, second = trimesh.graph.face_adjacency(faces).T

@@ -8,19 +8,40 @@ from jaxtyping import Float, Int
 from scipy.spatial import Delaunay, KDTree
 
 type Points = Float[np.ndarray, "n 3"]
+UNLABELLED = -1
 
 
 class LabelledPoints(NamedTuple):
-    """Points on a surface, each with the number of its part, from 0."""
+    """Points on a surface, each with the number of its part, from 0, or `UNLABELLED`."""
 
     points: Points
     labels: Int[np.ndarray, " n"]
 
+    def normalised(self, turn: Float[np.ndarray, "3 3"] | None = None) -> "LabelledPoints":
+        """Turned, and then put in the unit cube."""
+        return self._replace(points=to_unit_cube(self.points if turn is None else self.points @ turn.T))
+
 
 def to_unit_cube(points: Points) -> Points:
     """Centres the points' box on the origin and scales its longest side to 1."""
+    centre, side = _cube(points)
+    return (points - centre) / side
+
+
+def from_unit_cube(points: Points) -> Float[np.ndarray, "4 4"]:
+    """The matrix, for column vectors, that undoes `to_unit_cube(points)`."""
+    centre, side = _cube(points)
+    return trimesh.transformations.scale_and_translate(side, centre)
+
+
+def _cube(points: Points) -> tuple[Float[np.ndarray, " 3"], float]:
     low, high = points.min(axis=0), points.max(axis=0)
-    return (points - (low + high) / 2) / (high - low).max()
+    return (low + high) / 2, (high - low).max()
+
+
+def quarter_turns(count: int) -> Float[np.ndarray, "3 3"]:
+    """About y, for column vectors. One turn takes (x, y, z) to (-z, y, x)."""
+    return np.linalg.matrix_power(np.array([[0.0, 0, -1], [0, 1, 0], [1, 0, 0]]), count % 4)
 
 
 def search_tree(points: Points) -> KDTree:

@@ -17,7 +17,7 @@ class Weights(NamedTuple):
 
     params: dict[str, Any]  # By network. Updated by the optimiser.
     statistics: Any  # Updated by the method, such as running means.
-    progress: Float[Array, ""]  # The share of the run that lay behind the last step.
+    progress: Float[Any, ""]  # The share of the run that lay behind the last step.
 
 
 class Step(NamedTuple):
@@ -40,10 +40,14 @@ class Outcome(NamedTuple):
     losses: dict[str, Float[Array, ""]]  # Weighted means over its examples. Their sum is minimised.
     statistics: Any
     memory: Any
+    figures: Mapping[str, Float[Array, ""]] = {}  # Means that are only logged.
 
 
 class Method(Protocol):
-    """A way to learn reconstruction. The loop owns the optimiser, the devices and the checkpoints."""
+    """A way to learn reconstruction. The loop owns the optimiser, the devices and the checkpoints.
+
+    It may also have `warnings(means, progress)`, which gives messages for the user from a line of the logs.
+    """
 
     inputs: Sequence[str]  # The fields of a view that training reads.
     phases: Mapping[str, Sequence[str]]  # For each phase, the keys of `params` that it trains.

@@ -39,11 +39,14 @@ def attend(
 
 
 class QueryDecoder(nn.Module):
-    """One post-norm layer: cross-attention, then self-attention, then a feed-forward network."""
+    """One post-norm layer: attention to the map, attention among the queries, and a feed-forward network."""
 
     queries: int
     heads: int
     dropout: float
+    widening: int = 4  # Of the feed-forward network.
+    self_first: bool = False  # Whether the queries attend to each other first, as in Vaswani et al. 2017.
+    encodes: bool = False  # Whether the map first goes through an encoder layer.
 
     @nn.compact
     def __call__(
@@ -74,10 +77,24 @@ class QueryDecoder(nn.Module):
             mixed = attend(project()(query), project(use_bias=False)(key), value)
             return dense(channels)(mixed.reshape(query.shape))
 
+        def feed_forward(x: Array) -> Array:
+            hidden = drop(nn.relu(dense(self.widening * channels)(x)))
+            return drop(dense(channels)(hidden))
+
         learned = self.param("queries", nn.initializers.normal(1.0), (self.queries, channels))
         learned = jnp.broadcast_to(learned, (batch, *learned.shape))
-        placed = features + position_code(height, width, channels)
-        x = norm()(drop(attention(learned, *(pixels.reshape(batch, -1, channels) for pixels in (placed, features)))))
-        x = norm()(x + drop(attention(x + learned, x + learned, x)))
-        hidden = drop(nn.relu(dense(4 * channels)(x)))
-        return norm()(norm()(x + drop(dense(channels)(hidden))))
+        pixels, places = (
+            features.reshape(batch, -1, channels),
+            position_code(height, width, channels).reshape(-1, channels),
+        )
+        if self.encodes:
+            pixels = norm()(pixels + drop(attention(pixels + places, pixels + places, pixels)))
+            pixels = norm()(pixels + feed_forward(pixels))
+        if self.self_first:
+            x = norm()(learned + drop(attention(learned, learned, learned)))
+            x = norm()(x + drop(attention(x + learned, pixels + places, pixels)))
+        else:
+            x = norm()(drop(attention(learned, pixels + places, pixels)))
+            x = norm()(x + drop(attention(x + learned, x + learned, x)))
+        x += feed_forward(x)
+        return norm()(norm()(x))

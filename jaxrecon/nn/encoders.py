@@ -9,6 +9,8 @@ from jaxtyping import Array, Float
 
 from jaxrecon.nn.initialisers import HE, HE_FAN_OUT, TORCH_DEFAULT
 
+RESNET18 = (2, 2, 2, 2)
+
 
 class Encoding(NamedTuple):
     """What a global encoder makes of a batch."""
@@ -21,11 +23,12 @@ def _batch_norm(x: Array, train: bool, axis_name: str | None) -> Array:
     return nn.BatchNorm(use_running_average=not train, momentum=0.9, epsilon=1e-5, axis_name=axis_name)(x)
 
 
-class ResNet18(nn.Module):
+class ResNet(nn.Module):
     """He et al. 2016, with torchvision's padding. Batch statistics are shared along `axis_name`."""
 
     width: int = 64
     axis_name: str | None = None
+    blocks: tuple[int, ...] = RESNET18
 
     @nn.compact
     def __call__(self, x: Float[Array, "b height width 3"], train: bool) -> Encoding:
@@ -35,9 +38,9 @@ class ResNet18(nn.Module):
 
         x = nn.max_pool(nn.relu(conv(x, self.width, 7, 2)), (3, 3), (2, 2), ((1, 1), (1, 1)))
         maps = []
-        for stage in range(4):
+        for stage, count in enumerate(self.blocks):
             features = self.width * 2**stage
-            for stride in (2 if stage else 1, 1):
+            for stride in (2 if stage else 1, *[1] * (count - 1)):
                 branch = conv(nn.relu(conv(x, features, 3, stride)), features, 3)
                 x = nn.relu(branch + (x if stride == 1 else conv(x, features, 1, stride)))
             maps.append(x)
@@ -88,6 +91,31 @@ class UNet(nn.Module):
         for skip in reversed(skips):
             x = block(jnp.concatenate([skip, Upsample(skip.shape[-1])(x)], axis=-1), skip.shape[-1])
         return nn.sigmoid(conv(self.features, (1, 1))(x))
+
+
+class AstEncoder(nn.Module):
+    """The local encoder of Jia et al. 2024. Sides must be multiples of 8."""
+
+    features: int
+    ups: int = 3  # With fewer, the map is smaller than the picture.
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b height width 3"]) -> Float[Array, "b h w features"]:
+        conv = functools.partial(nn.Conv, kernel_size=(3, 3), kernel_init=TORCH_DEFAULT)
+        x, skips = nn.leaky_relu(conv(16)(x)), []
+        for features in (16, 32, 64):
+            skips.append(nn.leaky_relu(conv(features)(x)))
+            x = nn.max_pool(skips[-1], (2, 2), (2, 2))
+        x = nn.leaky_relu(conv(256)(nn.leaky_relu(conv(128)(x))))
+        for skip in skips[::-1][: self.ups]:
+            twice = conv(x.shape[-1] - skip.shape[-1])  # With the skip, its output is as wide as its input.
+            x = nn.leaky_relu(twice(jnp.concatenate([twice(doubled(x)), skip], axis=-1)))
+        return conv(self.features, kernel_size=(1, 1))(x)
+
+
+def doubled(x: Float[Array, "b height width c"]) -> Float[Array, "b 2*height 2*width c"]:
+    """By repeating each pixel."""
+    return x.repeat(2, axis=1).repeat(2, axis=2)
 
 
 class Upsample(nn.Module):

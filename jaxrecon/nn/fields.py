@@ -42,9 +42,9 @@ class ConditionalField(nn.Module):
 
     @nn.compact
     def __call__(
-        self, points: Float[Array, "*b n 3"], feature: Float[Array, "b c"], active: ArrayLike
-    ) -> tuple[Float[Array, "b n features"], Float[Array, "b code_size"]]:
-        """The values at `points`, and the code."""
+        self, points: Float[Array, "*b n 3"], feature: Float[Array, "b ... c"], active: ArrayLike
+    ) -> tuple[Float[Array, "b n features"], Float[Array, "b ... code_size"]]:
+        """The values at `points`, and the code. There is a feature for each object, or for each point."""
         code = keep_first(Mlp(self.code_size, self.code_width, self.zero_init, name="code")(feature), active)
         if self.octaves:
             phases = (points[..., None] * (2 * jnp.pi * 2.0 ** jnp.arange(self.octaves))).reshape(
@@ -53,7 +53,9 @@ class ConditionalField(nn.Module):
             points = jnp.concatenate([4 * points, jnp.sin(phases), jnp.cos(phases)], axis=-1)
         # The code enters as a bias, once an object rather than once a point.
         bias = nn.Dense(self.width, kernel_init=HE)(code)
-        x = nn.relu(nn.Dense(self.width, use_bias=False, kernel_init=HE)(points) + bias[:, None])
+        x = nn.relu(
+            nn.Dense(self.width, use_bias=False, kernel_init=HE)(points) + bias.reshape(len(bias), -1, self.width)
+        )
         for _ in range(2):
             x = nn.relu(nn.Dense(self.width, kernel_init=HE)(x))
         return _output_layer(self.features, self.zero_init)(x), code

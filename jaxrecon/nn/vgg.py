@@ -1,51 +1,29 @@
 """The perceptual distance, on VGG16's relu3_3 features (Simonyan and Zisserman 2015)."""
 
-from pathlib import Path
-
 import flax.linen as nn
-import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors
 from jaxtyping import Array, Float
 
-from jaxrecon.errors import InputError
 from jaxrecon.geometry.meshes import safe_norm
+from jaxrecon.nn.pretrained import like_imagenet, read_weights
 
 DEFAULT_WEIGHTS = "timm/vgg16.tv_in1k"
-_FILE = "model.safetensors"
 _BLOCKS = ((0, 2), (5, 7), (10, 12, 14))  # The convolutions' places in torchvision's `features`.
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 type VggWeights = dict[str, np.ndarray]
 
 
 def load_vgg(source: str = DEFAULT_WEIGHTS) -> VggWeights:
     """Reads the first seven convolutions from a safetensors file, its folder, or a model's name on huggingface.co."""
-    path = Path(source).expanduser()
-    if path.is_dir():
-        path /= _FILE
-    elif not path.is_file():
-        try:
-            path = Path(huggingface_hub.hf_hub_download(source, _FILE))
-        except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
-            raise InputError(
-                f"The VGG16 weights {source!r} are not a folder, and could not be fetched from huggingface.co "
-                f"({type(error).__name__}). Set --method.losses.vgg to a folder that holds {DEFAULT_WEIGHTS}'s {_FILE}."
-            ) from error
     names = [f"features.{layer}.{kind}" for block in _BLOCKS for layer in block for kind in ("weight", "bias")]
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            weights = {name: file.get_tensor(name).astype(np.float32) for name in names}
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"Cannot read VGG16 weights from {path}: {error}") from error
-    return {name: array.transpose(2, 3, 1, 0) if array.ndim == 4 else array for name, array in weights.items()}
+    return read_weights(source, names, "VGG16", "--method.losses.vgg")
 
 
 def vgg_features(weights: VggWeights, images: Float[Array, "... height width 3"]) -> Float[Array, "... h w 256"]:
     """Unit feature vectors of pictures in [0, 1], at a quarter of their size."""
-    x = (images.reshape(-1, *images.shape[-3:]) - jnp.array(_MEAN)) / jnp.array(_DEVIATION)
+    x = like_imagenet(images.reshape(-1, *images.shape[-3:]))
     for index, block in enumerate(_BLOCKS):
         x = nn.max_pool(x, (2, 2), (2, 2)) if index else x
         for layer in block:

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import grain
 import jax
@@ -17,8 +17,9 @@ import orbax.checkpoint as ocp
 import tqdm
 
 from jaxrecon.config import TrainConfig
-from jaxrecon.data.dataset import Batch, Dataset
-from jaxrecon.errors import InputError, TrainingError
+from jaxrecon.data.batches import Batch
+from jaxrecon.data.dataset import Dataset
+from jaxrecon.errors import InputError, TrainingError, warn
 from jaxrecon.export.pictures import picture_sheet
 from jaxrecon.files import absolute
 from jaxrecon.methods import DEVICE_AXIS, Method
@@ -27,6 +28,17 @@ from jaxrecon.training.logs import Logs
 from jaxrecon.training.step import Metrics, TrainState, initial_state, parallel_step
 
 _PREVIEWED = 8
+_SETTLING_STEPS = 100  # Before so many, a method's figures say little.
+
+
+class _Taken(NamedTuple):
+    """A step that has been started. Its state is valid only until the next is asked for."""
+
+    done: int
+    progress: float
+    last: bool
+    state: TrainState
+    metrics: Metrics
 
 
 def train(config: TrainConfig) -> Path:
@@ -38,7 +50,10 @@ def train(config: TrainConfig) -> Path:
     run_folder.check_can_train(folder, config, dataset.info)
     # All that can fail on a user's mistake comes before the first write.
     constants = method.load_constants()
-    batches = dataset.batches(method.inputs, config.batch_size, config.seed)
+    batches = dataset.batches(method.inputs, config.batch_size, config.seed, config.flip)
+    # It runs once, so optimising it would cost more than it saves.
+    quickly = {"xla_backend_optimization_level": 0}
+    fresh = jax.jit(functools.partial(initial_state, method, config), compiler_options=quickly).trace()
 
     with run_folder.claim(folder, config, dataset.info) as checkpoints:
         start = checkpoints.latest_step() or 0
@@ -49,13 +64,15 @@ def train(config: TrainConfig) -> Path:
             f"{'Resuming at step ' + str(start) if start else 'Training'} on {len(devices)} x {devices[0].device_kind}."
         )
         everywhere = jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
-        state = _first_state(method, config, checkpoints, everywhere)
-        if state.weights.progress > start / config.steps:
+        state = _first_state(fresh, checkpoints, everywhere)
+        if state.weights.progress > start / config.steps and not config.minutes:
             _say(f"The learning rate now spans {config.steps} steps, but stages already passed are not repeated.")
         stream = _stream(batches, start, len(devices))
         with contextlib.closing(Logs(folder, start)) as logs, contextlib.closing(stream):
             steps = _steps(method, config, devices, state, jax.device_put(constants, everywhere), stream)
-            _run(method, config, start, steps, _preview_images(dataset), logs, checkpoints)
+            done = _run(method, config, start, steps, _preview_images(dataset), logs, checkpoints)
+        if config.minutes:
+            run_folder.record(folder, dataclasses.replace(config, steps=done, minutes=0.0), dataset.info)
     return folder
 
 
@@ -73,12 +90,10 @@ def _devices_for(batch_size: int) -> list[Any]:
     return devices
 
 
-def _first_state(method: Method, config: TrainConfig, checkpoints: ocp.CheckpointManager, sharding: Any) -> TrainState:
-    fresh = functools.partial(initial_state, method, config)
+def _first_state(fresh: jax.stages.Traced, checkpoints: ocp.CheckpointManager, sharding: Any) -> TrainState:
     if checkpoints.latest_step() is None:
-        # It runs once, so optimising it would cost more than it saves.
-        return jax.device_put(jax.jit(fresh, compiler_options={"xla_backend_optimization_level": 0})(), sharding)
-    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), jax.eval_shape(fresh))
+        return jax.device_put(fresh.lower().compile()(), sharding)
+    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), fresh.out_info)
     return run_folder.restore(checkpoints, like)
 
 
@@ -92,34 +107,40 @@ def _stream(batches: grain.MapDataset[Batch], start: int, devices: int) -> grain
 
 def _steps(
     method: Method, config: TrainConfig, devices: list[Any], state: TrainState, constants: Any, stream: Iterator[Batch]
-) -> Iterator[tuple[int, TrainState, Metrics]]:
-    """The number of steps taken, and what the last gave. Each state is valid only until the next is asked for."""
-    step, compiled, reached = parallel_step(method, config, devices), set(), float(state.weights.progress)
+) -> Iterator[_Taken]:
+    step, compiled = parallel_step(method, config, devices), set()
+    reached, origin = float(state.weights.progress), time.perf_counter()
     for index, batch in zip(range(int(state.step), config.steps), stream, strict=False):
-        phase, began = method.phase_at(index, max(index / config.steps, reached)), time.perf_counter()
+        began = time.perf_counter()
+        timed = (began - origin) / (60 * config.minutes) if config.minutes else 0
+        # A run that is given more steps must not fall back into stages that it has passed.
+        progress = min(max(index / config.steps, reached + timed), 1)
+        phase = method.phase_at(index, progress)
+        state = state._replace(weights=state.weights._replace(progress=np.float32(progress)))
         state, metrics = step(phase, state, constants, batch)
         if phase not in compiled:
             compiled.add(phase)
-            _say(f"Compiled the {phase} step in {time.perf_counter() - began:.0f} s.")
-        yield index + 1, state, metrics
+            origin += (seconds := time.perf_counter() - began)
+            _say(f"Compiled the {phase} step in {seconds:.0f} s.")
+        yield _Taken(index + 1, progress, index + 1 == config.steps or (timed > 0 and progress == 1), state, metrics)
 
 
 def _run(
     method: Method,
     config: TrainConfig,
     start: int,
-    steps: Iterator[tuple[int, TrainState, Metrics]],
+    steps: Iterator[_Taken],
     previewed: np.ndarray,
     logs: Logs,
     checkpoints: ocp.CheckpointManager,
-) -> None:
-    reporting, unread = config.reporting, []
-    with tqdm.tqdm(
-        total=config.steps, initial=start, unit=" steps", file=sys.stderr, mininterval=2, smoothing=0.05
-    ) as bar:
-        for done, state, metrics in steps:
+) -> int:
+    """Returns the number of steps that the run has taken in all."""
+    reporting, unread, warn_once = config.reporting, [], functools.cache(warn)
+    total = None if config.minutes else config.steps
+    with tqdm.tqdm(total=total, initial=start, unit=" steps", file=sys.stderr, mininterval=2, smoothing=0.05) as bar:
+        for done, progress, last, state, metrics in steps:
             log, picture, save = (
-                done % every == 0 or done == config.steps
+                done % every == 0 or last
                 for every in (reporting.log_every, reporting.picture_every, reporting.save_every)
             )
             unread.append((done, metrics))
@@ -128,9 +149,11 @@ def _run(
                 logs.add(_finite(*unread.pop(0)))
             if log:
                 means = logs.write(done)
-                bar.set_postfix(
-                    {name: f"{value:.3f}" for name, value in means.items() if name.endswith("total")}, False
-                )
+                shown = {name: f"{value:.3f}" for name, value in means.items() if name.endswith("total")}
+                bar.set_postfix(shown | ({"done": f"{progress:.0%}"} if config.minutes else {}), False)
+                if done >= _SETTLING_STEPS and done % reporting.log_every == 0 and hasattr(method, "warnings"):
+                    for message in method.warnings(means, progress):
+                        warn_once(message)
             if save:
                 run_folder.save(checkpoints, state)
             if picture:
@@ -138,6 +161,9 @@ def _run(
                     done, picture_sheet(previewed, method.reconstruct(jax.device_get(state.weights), previewed))
                 )
             bar.update()
+            if last:
+                break
+    return done
 
 
 def _finite(step: int, metrics: Metrics) -> dict[str, float]:

@@ -20,7 +20,7 @@ from jaxrecon.methods import METHODS, Weights, name_of
 from jaxrecon.training.step import TrainState
 
 _DESCRIPTION = "run.json"
-_FREE_SETTINGS = ("data", "out", "steps", "reporting")  # These may change when a run continues.
+_FREE_SETTINGS = ("data", "out", "steps", "minutes", "reporting")  # These may change when a run continues.
 
 
 class Description(NamedTuple):
@@ -83,6 +83,12 @@ def _identity(config: TrainConfig, data: DatasetInfo) -> dict[str, Any]:
     return flat | {"method": name_of(config.method), "the data's fingerprint": data.fingerprint}
 
 
+def record(folder: Path, config: TrainConfig, data: DatasetInfo) -> None:
+    """Writes `run.json`."""
+    fields = {"method": name_of(config.method), "config": dataclasses.asdict(config), "data": dataclasses.asdict(data)}
+    write_description(folder / _DESCRIPTION, fields)
+
+
 @contextlib.contextmanager
 def claim(folder: Path, config: TrainConfig, data: DatasetInfo) -> Iterator[ocp.CheckpointManager]:
     """Keeps other processes out of the folder, records the settings, and yields the checkpoints."""
@@ -95,12 +101,7 @@ def claim(folder: Path, config: TrainConfig, data: DatasetInfo) -> Iterator[ocp.
         check_can_train(folder, config, data)
         if (done := last_step(folder) or 0) > config.steps:
             raise InputError(f"{folder} has already taken {done} steps, more than the {config.steps} asked for.")
-        fields = {
-            "method": name_of(config.method),
-            "config": dataclasses.asdict(config),
-            "data": dataclasses.asdict(data),
-        }
-        write_description(folder / _DESCRIPTION, fields)
+        record(folder, config, data)
         options = ocp.CheckpointManagerOptions(
             max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
         )

@@ -54,12 +54,11 @@ def initial_state(method: Method, config: TrainConfig) -> TrainState:
 def gradients(
     method: Method, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
 ) -> tuple[Any, Metrics, TrainState]:
-    """The whole batch's gradient and losses, from this device's share of it. Must run under the axis `DEVICE_AXIS`.
+    """The whole batch's gradient and metrics, from this device's share of it. Must run under the axis `DEVICE_AXIS`.
 
     The gradient has only the networks that the phase trains. The state comes back with the method's own updates.
     """
-    # A run that is given more steps must not fall back into stages that it has passed.
-    weights = state.weights._replace(progress=jnp.maximum(state.step / config.steps, state.weights.progress))
+    weights = state.weights
     shared_key, batch_key = jax.random.split(jax.random.fold_in(_keys(config)[1], state.step))
     count = len(next(iter(batch.values())))
     places = jax.lax.axis_index(DEVICE_AXIS) * count + jnp.arange(count)
@@ -70,10 +69,12 @@ def gradients(
         return sum(outcome.losses.values(), jnp.float32(0)), outcome
 
     gradient, outcome = jax.grad(total, has_aux=True)({name: weights.params[name] for name in method.phases[phase]})
-    gradient, losses = jax.lax.pmean((gradient, outcome.losses), DEVICE_AXIS)
+    gradient, losses, figures = jax.lax.pmean((gradient, outcome.losses, dict(outcome.figures)), DEVICE_AXIS)
+    totals = {"total": sum(losses.values(), jnp.float32(0)), "gradient_norm": optax.tree.norm(gradient)}
+    metrics = {f"{phase}/{name}": value for name, value in (losses | totals).items()} | figures
     return (
         gradient,
-        losses,
+        metrics,
         state._replace(weights=weights._replace(statistics=outcome.statistics), memory=outcome.memory),
     )
 
@@ -82,14 +83,13 @@ def train_step(
     method: Method, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
 ) -> tuple[TrainState, Metrics]:
     """One update. A network that the phase does not train has a zero gradient, and coasts on Adam's momentum."""
-    gradient, losses, state = gradients(method, config, phase, state, constants, batch)
-    rate = learning_rate(config.optimiser, state.step, config.steps)
+    gradient, metrics, state = gradients(method, config, phase, state, constants, batch)
+    place = state.weights.progress * config.steps if config.minutes else state.step
+    rate = learning_rate(config.optimiser, place, config.steps)
     params = state.weights.params
     direction, optimiser = _adam(config.optimiser).update(optax.tree.zeros_like(params) | gradient, state.optimiser)
     weights = state.weights._replace(params=optax.tree.add_scale(params, -rate, direction))
-    figures = losses | {"total": sum(losses.values(), jnp.float32(0)), "gradient_norm": optax.tree.norm(gradient)}
-    metrics = {f"{phase}/{name}": value for name, value in figures.items()} | {"learning_rate": rate}
-    return TrainState(weights, optimiser, state.memory, state.step + 1), metrics
+    return TrainState(weights, optimiser, state.memory, state.step + 1), metrics | {"learning_rate": rate}
 
 
 def parallel_step(method: Method, config: TrainConfig, devices: list[Any]) -> Callable[..., tuple[TrainState, Metrics]]:

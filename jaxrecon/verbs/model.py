@@ -10,7 +10,8 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from jaxrecon.config import TrainConfig
-from jaxrecon.data.photographs import Framings, PictureLike, frame_picture
+from jaxrecon.data.photographs import Framings, frame_picture
+from jaxrecon.data.picture_files import PictureLike
 from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
 from jaxrecon.export.glb import to_glb

@@ -5,9 +5,8 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
-
 from jaxrecon.data.photographs import frame_picture
+from jaxrecon.data.picture_files import picture_suffixes
 from jaxrecon.errors import InputError
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.verbs.model import load
@@ -41,8 +40,7 @@ def _expand(entry: Path) -> list[Path]:
     """A file, or the pictures in a folder, without clutter and without sheets written earlier."""
     if not entry.is_dir():
         return [entry]
-    readable = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-    files = [file for file in sorted(entry.iterdir()) if file.suffix.lower() in readable | {".heic"}]
+    files = [file for file in sorted(entry.iterdir()) if file.suffix.lower() in picture_suffixes()]
     files = [file for file in files if not file.name.startswith(".") and not file.name.endswith(_SHEET_SUFFIX)]
     if not files:
         raise InputError(f"The folder {entry} holds no pictures.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from jaxrecon.config import TrainConfig
+from jaxrecon.config import TrainConfig, changed
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.errors import InputError
 from jaxrecon.files import PathLike, absolute
@@ -29,26 +29,17 @@ def find_preset(name: str) -> Preset:
 
 
 def preset(name: str, *, data: PathLike, out: PathLike, changes: Mapping[str, Any] | None = None) -> TrainConfig:
-    """A preset's settings for the category of `data`. If `out` holds a run, `steps` is that run's.
+    """A preset's settings for `data`. If `out` holds a run, `steps` and `minutes` are that run's.
 
     `changes` replaces settings by their dotted names: `{"steps": 500, "method.losses.mask": 0.1}`.
     """
-    config = find_preset(name)(Dataset(data).info.category, os.fspath(data), os.fspath(out))
+    info = Dataset(data).info
+    config = find_preset(name)(info.category, os.fspath(data), os.fspath(out))
+    config = dataclasses.replace(config, method=config.method.fitted_to(info))
     if run_folder.is_run(absolute(out)):
-        config = dataclasses.replace(config, steps=run_folder.describe(absolute(out)).config.steps)
-    for setting, value in (changes or {}).items():
-        config = _replace(config, setting.split("."), value, setting)
-    return config
-
-
-def _replace(settings: Any, path: list[str], value: Any, setting: str) -> Any:
-    names = [field.name for field in dataclasses.fields(settings)] if dataclasses.is_dataclass(settings) else []
-    if path[0] not in names:
-        raise InputError(
-            f"Unknown setting {setting!r}. In place of {path[0]!r} there is: {', '.join(names) or 'nothing'}."
-        )
-    inner = _replace(getattr(settings, path[0]), path[1:], value, setting) if path[1:] else value
-    return dataclasses.replace(settings, **{path[0]: inner})
+        own = run_folder.describe(absolute(out)).config
+        config = dataclasses.replace(config, steps=own.steps, minutes=own.minutes)
+    return changed(config, changes or {})
 
 
 def train(config: TrainConfig) -> Path:

@@ -1,6 +1,7 @@
 """The networks: one from a picture to an object, one from a picture to candidate poses."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -15,11 +16,16 @@ from jaxrecon.methods.interface import DEVICE_AXIS
 from jaxrecon.methods.partonomic.settings import NetworkConfig, PoseConfig, ShapeConfig, StageConfig
 from jaxrecon.methods.partonomic.template import template_for
 from jaxrecon.nn.attention import QueryDecoder
-from jaxrecon.nn.encoders import PlainEncoder, ResNet18, UNet, Upsample
+from jaxrecon.nn.encoders import AstEncoder, Encoding, PlainEncoder, ResNet, UNet, Upsample
 from jaxrecon.nn.fields import ConditionalField, Mlp, keep_first
+from jaxrecon.nn.generator import Generator
 from jaxrecon.nn.initialisers import TORCH_DEFAULT
+from jaxrecon.nn.pretrained import like_imagenet
+
+type Decode = Callable[[int, str, bool], Array]  # Queries, the name, and whether they are the texture's.
 
 _REACH = 0.52  # Of an angle's span, each way. A little over half, so that neighbouring candidates overlap.
+_conv = functools.partial(nn.Conv, kernel_size=(3, 3), kernel_init=TORCH_DEFAULT)
 
 
 class Object(NamedTuple):
@@ -31,6 +37,9 @@ class Object(NamedTuple):
     texture: Float[Array, "b height width 3"]
     shape_code: Float[Array, "b c"]
     texture_code: Float[Array, "b tokens*c"]
+    unrefined: Float[Array, "b v 3"]  # Also unscaled.
+    saliency: Float[Array, "b h w"] | None
+    feature: Float[Array, "b c"]
 
     @property
     def vertices(self) -> Float[Array, "b v 3"]:
@@ -49,8 +58,9 @@ class Poses(NamedTuple):
         return jax.tree.map(lambda x: x[jnp.arange(len(x)), index], self.cameras)
 
 
-def _encoder(config: NetworkConfig, name: str) -> nn.Module:
-    return {"plain": PlainEncoder, "resnet18": ResNet18}[config.encoder](config.encoder_width, DEVICE_AXIS, name=name)
+def _encode(config: NetworkConfig, name: str, images: Array, train: bool) -> Encoding:
+    encoder = {"plain": PlainEncoder, "resnet18": ResNet}[config.encoder](config.encoder_width, DEVICE_AXIS, name=name)
+    return encoder(like_imagenet(images) if config.pretrained else images, train)
 
 
 def _mean_colour(images: Float[Array, "b height width 3"]) -> Float[Array, "b 1 1 3"]:
@@ -72,6 +82,7 @@ class ObjectNetwork(nn.Module):
     shape: ShapeConfig
     stages: StageConfig
     parts: int
+    with_saliency: bool = False
 
     @nn.compact
     def __call__(
@@ -79,32 +90,59 @@ class ObjectNetwork(nn.Module):
     ) -> Object:
         """Runs in training mode when it is given `keys`, one an example."""
         network, train = self.network, keys is not None
-        encoding = _encoder(network, "shape_encoder")(images, train)
-        if network.shared_encoder:
-            scale_feature = encoding.vector
-            # Such shallow features know nothing of the whole object, so each also gets the global one.
-            pixels = nn.Dense(network.transformer_width, name="pixel_features")(encoding.map)
-            pixels += nn.Dense(network.transformer_width, name="pixel_context")(encoding.vector)[:, None, None]
-        else:
-            scale_feature = _encoder(network, "scale_encoder")(images, train).vector
-            pixels = UNet(network.transformer_width, axis_name=DEVICE_AXIS, name="pixel_features")(images, train)
+        encoding = _encode(network, "shape_encoder", images, train)
+        feature = (
+            nn.Dense(network.feature_width, name="feature")(encoding.vector)
+            if network.feature_width
+            else encoding.vector
+        )
+        pixels = functools.cache(functools.partial(self._pixels, images, encoding, train))
 
-        def decode(queries: int, name: str, salt: int) -> Array:
-            decoder = QueryDecoder(queries, network.transformer_heads, network.dropout, name=name)
-            return decoder(pixels, None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, salt))
+        def decode(queries: int, name: str, for_texture: bool) -> Array:
+            ast = network.attention == "ast"
+            decoder = QueryDecoder(
+                queries,
+                network.transformer_heads,
+                network.dropout,
+                1 if ast else 4,
+                ast,
+                ast and for_texture,
+                name=name,
+            )
+            own_keys = None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, int(for_texture))
+            return decoder(pixels(ast and for_texture and not network.shared_encoder), own_keys)
 
         stage = (progress >= jnp.array(self.stages.milestones)).sum()
-        part_features = decode(self.parts, "part_transformer", 0)
-        vertices, weights, shape_code = self._geometry(encoding.vector, part_features, stage)
-        texture, texture_code = self._texture(decode(network.texture_grid**2, "texture_transformer", 1), stage)
+        coarse, refined, weights, shape_code = self._geometry(
+            feature, decode, stage, progress >= self.stages.shape_from
+        )
+        texture, texture_code = self._texture(feature, decode, stage)
         if network.texture_from_mean_colour:
             texture += jax.scipy.special.logit(_mean_colour(images))
+        own_encoder = not (network.shared_encoder or network.one_encoder)
+        scale_feature = _encode(network, "scale_encoder", images, train).vector if own_encoder else feature
         stretch = jnp.tanh(Mlp(3, network.head_width, zero_init=True, name="scale")(scale_feature))
         scale = 1 + jnp.where(progress >= self.stages.scale_from, self.shape.scale_range, 0) * stretch[:, None]
-        return Object(vertices, scale, weights, nn.sigmoid(texture), shape_code, texture_code)
+        saliency = self._saliency(pixels(False)) if self.with_saliency else None
+        return Object(refined, scale, weights, nn.sigmoid(texture), shape_code, texture_code, coarse, saliency, feature)
 
     @nn.nowrap
-    def _geometry(self, feature: Array, part_features: Array, stage: Array) -> tuple[Array, Array, Array]:
+    def _pixels(self, images: Array, encoding: Encoding, train: bool, texture_only: bool) -> Array:
+        """The features that transformers read."""
+        width = self.network.transformer_width
+        if self.network.shared_encoder:
+            # Such shallow features know nothing of the whole object, so each also gets the global one.
+            context = nn.Dense(width, name="pixel_context")(encoding.vector)
+            return nn.Dense(width, name="pixel_features")(encoding.map) + context[:, None, None]
+        if texture_only:
+            return AstEncoder(width, ups=1, name="texture_features")(images)
+        if self.network.attention == "ast":
+            return AstEncoder(width, name="pixel_features")(images)
+        return UNet(width, axis_name=DEVICE_AXIS, name="pixel_features")(images, train)
+
+    @nn.nowrap
+    def _geometry(self, feature: Array, decode: Decode, stage: Array, free: Array) -> tuple[Array, Array, Array, Array]:
+        """The vertices before and after refinement, their part weights, and the shape's code."""
         network, sizes = self.network, self.stages.shape_code_sizes
         coarse, fine, _ = template_for(self.shape)
         active = jnp.array(sizes)[stage]
@@ -113,36 +151,55 @@ class ObjectNetwork(nn.Module):
             "code_width": network.head_width,
             "octaves": network.field_octaves,
         }
+        field = functools.partial(ConditionalField, width=network.template_field_width, **code)
+        part_field = field(features=self.parts, zero_init=network.uniform_initial_parts, name="template_parts")
+
+        def lifted(values: Array) -> Array:
+            return values if coarse is fine else subdivide_values(values, coarse.faces)
 
         # The conditional shape template.
-        field = functools.partial(ConditionalField, width=network.template_field_width, **code)
         points = jnp.asarray(coarse.vertices[coarse.free])
         offsets, shape_code = field(features=3, zero_init=True, name="template_shape")(points, feature, active)
-        logits, _ = field(features=self.parts, zero_init=network.uniform_initial_parts, name="template_parts")(
-            points, feature, active
-        )
-        vertices = subdivide_values(coarse.vertices + coarse.spread_offsets(offsets), coarse.faces)
-        weights = subdivide_values(coarse.spread(nn.softmax(logits)), coarse.faces)
+        vertices = lifted(coarse.vertices + free * coarse.spread_offsets(offsets))
 
-        # Every part proposes an offset for every vertex, which takes their mean under its part weights.
-        part_fields = _several(ConditionalField, self.parts, (None, 1, None))
-        proposals, _ = part_fields(3, network.part_field_width, zero_init=True, name="part_fields", **code)(
-            vertices[:, fine.free], part_features, active
-        )
-        offsets = (weights[:, fine.free].swapaxes(1, 2)[..., None] * proposals).sum(axis=1)
-        return vertices + fine.spread_offsets(offsets), weights, shape_code
+        if network.refinement == "vertex_transformer":
+            tokens = decode(len(fine.free), "vertex_transformer", False)
+            weights = fine.spread(nn.softmax(part_field(jnp.asarray(fine.vertices[fine.free]), tokens, active)[0]))
+            refine = field(features=3, width=network.part_field_width, zero_init=True, name="vertex_field")
+            offsets, _ = refine(vertices[:, fine.free], tokens, active)
+        else:
+            weights = lifted(coarse.spread(nn.softmax(part_field(points, feature, active)[0])))
+            if network.refinement == "none":
+                return vertices, vertices, weights, shape_code
+            # Every part proposes an offset for every vertex, which takes their mean under its part weights.
+            by_part = network.refinement == "part_transformer"
+            part_fields = _several(ConditionalField, self.parts, (None, 1 if by_part else None, None))
+            proposals, _ = part_fields(3, network.part_field_width, zero_init=True, name="part_fields", **code)(
+                vertices[:, fine.free], decode(self.parts, "part_transformer", False) if by_part else feature, active
+            )
+            offsets = (weights[:, fine.free].swapaxes(1, 2)[..., None] * proposals).sum(axis=1)
+        return vertices, vertices + free * fine.spread_offsets(offsets), weights, shape_code
 
     @nn.nowrap
-    def _texture(self, tokens: Array, stage: Array) -> tuple[Array, Array]:
+    def _texture(self, feature: Array, decode: Decode, stage: Array) -> tuple[Array, Array]:
         """The map's logits, and its code."""
         grid, sizes = self.network.texture_grid, self.stages.texture_code_sizes
+        generated = self.network.texture == "generator"
+        tokens = feature if generated else decode(grid**2, "texture_transformer", True)
         code = Mlp(max(sizes), self.network.head_width, zero_init=True, name="texture_code")(tokens)
         code = keep_first(code, jnp.array(sizes)[stage])
-        conv = functools.partial(nn.Conv, kernel_size=(3, 3), kernel_init=TORCH_DEFAULT)
+        if generated:
+            return Generator(grid.bit_length(), name="texture_generator")(code), code
         x = Upsample(32, name="texture_upsample")(code.reshape(len(code), grid, grid, -1))
         # With a zero code, a zero bias would hold the ReLU at the one input where it passes no gradient.
-        x = nn.relu(conv(16, bias_init=nn.initializers.uniform(0.06), name="texture_hidden")(x))
-        return conv(3, name="texture_colour")(x), code.reshape(len(code), -1)
+        x = nn.relu(_conv(16, bias_init=nn.initializers.uniform(0.06), name="texture_hidden")(x))
+        return _conv(3, name="texture_colour")(x), code.reshape(len(code), -1)
+
+    @nn.nowrap
+    def _saliency(self, pixels: Array) -> Array:
+        for index, features in enumerate((pixels.shape[-1], 32)):
+            pixels = nn.relu(_conv(features, name=f"saliency_{index}")(pixels))
+        return nn.sigmoid(_conv(1, kernel_size=(1, 1), name="saliency")(pixels))[..., 0]
 
 
 class PoseNetwork(nn.Module):
@@ -153,9 +210,17 @@ class PoseNetwork(nn.Module):
     stages: StageConfig
 
     @nn.compact
-    def __call__(self, images: Float[Array, "b height width 3"], progress: Float[Array, ""], train: bool) -> Poses:
+    def __call__(
+        self,
+        images: Float[Array, "b height width 3"],
+        feature: Float[Array, "b c"],
+        progress: Float[Array, ""],
+        train: bool,
+    ) -> Poses:
+        """`feature` is the shape encoder's, which is read only if there is one encoder."""
         count, width = self.pose.candidates, self.network.head_width
-        feature = _encoder(self.network, "encoder")(images, train).vector
+        if not self.network.one_encoder:
+            feature = _encode(self.network, "encoder", images, train).vector
         turn, shift = (
             (progress >= self.stages.pose_heads_from)
             * jnp.tanh(_several(Mlp, count, None)(3, width, zero_init=True, name=name)(feature))
@@ -166,6 +231,7 @@ class PoseNetwork(nn.Module):
             np.mean(limits) + _REACH * np.ptp(limits) * turn[..., axis]
             for axis, limits in ((1, self.pose.elevation), (2, self.pose.roll))
         )
+        shift *= progress >= self.stages.translation_from
         translation = jnp.array([0, 0, ORBIT_DISTANCE]) + jnp.array(self.pose.translation_range) * shift
         cameras = orbit(azimuth, elevation, roll, size=(images.shape[1], images.shape[2]), translation=translation)
         return Poses(cameras, Mlp(count, width, name="probabilities")(feature))

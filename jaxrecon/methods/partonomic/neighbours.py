@@ -8,7 +8,6 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from jaxrecon.geometry.cameras import angle_between
 
-LEAST_ANGLE = 10.0  # In degrees. Nearer views teach nothing about depth.
 BINS = 5
 
 
@@ -36,12 +35,16 @@ def append(bank: Bank, batch: Any) -> Bank:
 
 
 def eligible(
-    stored: Float[Array, "size 3 3"], filled: Int[Array, ""], rotations: Float[Array, "b 3 3"], keys: Key[Array, " b"]
+    stored: Float[Array, "size 3 3"],
+    filled: Int[Array, ""],
+    rotations: Float[Array, "b 3 3"],
+    keys: Key[Array, " b"],
+    least_angle: float,
 ) -> Bool[Array, "b size"]:
     """The entries whose change of viewpoint falls in each example's random bin; if none does, in any bin."""
     angles = angle_between(rotations[:, None], stored[None])
-    far_enough = (angles >= LEAST_ANGLE) & (jnp.arange(len(stored)) < filled)
-    bins = jnp.minimum((angles - LEAST_ANGLE) / (180 - LEAST_ANGLE) * BINS, BINS - 1).astype(jnp.int32)
+    far_enough = (angles >= least_angle) & (jnp.arange(len(stored)) < filled)
+    bins = jnp.minimum((angles - least_angle) / (180 - least_angle) * BINS, BINS - 1).astype(jnp.int32)
     drawn = jax.vmap(lambda key: jax.random.randint(key, (1,), 0, BINS))(keys)
     in_bin = far_enough & (bins == drawn)
     return jnp.where(in_bin.any(axis=1, keepdims=True), in_bin, far_enough)

@@ -1,16 +1,18 @@
-"""The paper's recipes, and a small model for two CPU cores."""
+"""The paper's recipes, a small model for two CPU cores, and the baselines and ablations of both."""
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from jaxrecon.config import OptimiserConfig, TrainConfig
+from jaxrecon.config import OptimiserConfig, TrainConfig, changed
 from jaxrecon.methods.partonomic.method import PartonomicConfig
 from jaxrecon.methods.partonomic.settings import LossConfig, NetworkConfig, PoseConfig, ShapeConfig, StageConfig
 from jaxrecon.methods.registry import Preset
 
 
 class Recipe(NamedTuple):
-    """A category's schedule in the authors' release, in epochs of 24 views of each of their training objects."""
+    """A category's schedule in the authors' release, in epochs of every view of their training objects."""
 
     objects: int
     epochs: int
@@ -23,6 +25,7 @@ class Recipe(NamedTuple):
     batch_size: int = 32
     mask: float = 1.0
     uniform_initial_parts: bool = False
+    views: int = 24
 
 
 RECIPES = {
@@ -36,7 +39,24 @@ RECIPES = {
     "display": Recipe(633, 479, (87, 174, 261), 392, 18, 87, 0.4, 24840),
     "knife": Recipe(221, 1000, (261, 522, 783), 1200, 87, 261, 0.4, 83978, uniform_initial_parts=True),
     "mug": Recipe(138, 2700, (522, 1044, 1566), 2000, 174, 522, 0.5, 24840),
+    # The number of photographs is not published.
+    "bird": Recipe(1600, 1200, (200, 400, 600), 1200, 1200, 0, 0.4, 924674, views=1),
 }
+_BIRD_CAMERAS = {
+    "flip": True,
+    "method.pose.elevation": (-10.0, 30.0),
+    "method.pose.roll": (-30.0, 30.0),
+    "method.pose.translation_range": (0.3, 0.3, 0.3),
+}
+_BIRD = _BIRD_CAMERAS | {
+    "method.shape.semi_axes": (0.6, 0.42, 0.42),
+    "method.shape.scale_range": 0.0,
+    "method.stages.translation_from": 5 / 1200,
+    "method.stages.shape_from": 10 / 1200,
+    "method.stages.flat_texture_chance_until": 600 / 1200,
+    "method.losses.masked_parts": True,
+}
+_SMALL_BIRD = _BIRD_CAMERAS | {"method.shape.semi_axes": (0.5, 0.35, 0.3), "method.stages.translation_from": 0.28}
 
 
 def full(category: str, data: str, out: str) -> TrainConfig:
@@ -52,15 +72,16 @@ def full(category: str, data: str, out: str) -> TrainConfig:
         ),
         losses=LossConfig(mask=recipe.mask, pose_prior=recipe.pose_prior),
     )
-    return TrainConfig(
+    config = TrainConfig(
         data=data,
         out=out,
         method=method,
-        steps=recipe.epochs * math.ceil(24 * recipe.objects / recipe.batch_size),
+        steps=recipe.epochs * math.ceil(recipe.views * recipe.objects / recipe.batch_size),
         batch_size=recipe.batch_size,
         seed=recipe.seed,
         optimiser=OptimiserConfig(drop_at=recipe.rate_drop / recipe.epochs),
     )
+    return changed(config, _BIRD if category == "bird" else {})
 
 
 def small(category: str, data: str, out: str) -> TrainConfig:
@@ -105,7 +126,43 @@ def small(category: str, data: str, out: str) -> TrainConfig:
         ),
     )
     optimiser = OptimiserConfig(learning_rate=1.5e-3, warm_up=0.01, decay="cosine", final_factor=0.02, clip_norm=1.0)
-    return TrainConfig(data=data, out=out, method=method, steps=12000, batch_size=16, optimiser=optimiser)
+    config = TrainConfig(data=data, out=out, method=method, steps=12000, batch_size=16, optimiser=optimiser)
+    return changed(config, _SMALL_BIRD if category == "bird" else {})
 
 
-PRESETS: dict[str, Preset] = {"partonomic": full, "partonomic-small": small}
+_NO_PART_FIELDS = {"shape.subdivide": False, "network.refinement": "none"}
+_AFTER_UNICORN = _NO_PART_FIELDS | {"network.one_encoder": True, "losses.swap_masks": False, "losses.least_angle": 20.0}
+_VARIANTS: dict[str, Mapping[str, Any]] = {
+    "partonomic": {},
+    "unicorn": _AFTER_UNICORN
+    | {"network.texture": "generator", "stages.texture_code_sizes": (2, 8, 32, 128), "losses.masked_colour": False},
+    "ast": _AFTER_UNICORN
+    | {
+        "network.refinement": "vertex_transformer",
+        "network.attention": "ast",
+        "network.feature_width": 128,
+        "losses.coarse": 1.0,
+        "losses.outline": 0.1,
+        "losses.masked_perceptual": True,
+    },
+    "base": _NO_PART_FIELDS,
+    "deform": {"network.refinement": "part_codes"},
+    "no-subdivision": {"shape.subdivide": False},
+}
+# The small twins share their widths and their way of finding poses.
+_AT_FULL_SIZE: dict[str, Mapping[str, Any]] = {
+    "unicorn": {"losses.pose_prior": 0.02},
+    "ast": {"losses.pose_prior": 0.1, "network.template_field_width": 128, "network.transformer_heads": 4},
+}
+
+
+def _variant(name: str, size: Preset, category: str, data: str, out: str) -> TrainConfig:
+    changes = {**_VARIANTS[name], **(_AT_FULL_SIZE.get(name, {}) if size is full else {})}
+    return changed(size(category, data, out), {f"method.{setting}": value for setting, value in changes.items()})
+
+
+PRESETS: dict[str, Preset] = {
+    name + suffix: functools.partial(_variant, name, size)
+    for name in _VARIANTS
+    for suffix, size in (("", full), ("-small", small))
+}

@@ -17,6 +17,19 @@ class NetworkConfig:
     """Channels of the encoders' first layer."""
     shared_encoder: bool = False
     """Whether the shape encoder also does the work of the scale encoder and the U-Net."""
+    one_encoder: bool = False
+    """Whether the shape encoder also feeds the scale and the pose heads, as in Unicorn and AST."""
+    pretrained: str = ""
+    """ResNet-18 weights that the encoders start from: such as timm/resnet18.tv_in1k on huggingface.co, or a folder."""
+    feature_width: int = 0
+    """Of a linear layer after the shape encoder. 0 for none."""
+    refinement: Literal["part_transformer", "part_codes", "vertex_transformer", "none"] = "part_transformer"
+    """What moves the template's vertices further: a field a part, with its code from a transformer or from the global
+    feature; one field with a code a vertex, as in AST; or nothing."""
+    texture: Literal["transformer", "generator"] = "transformer"
+    """The generator is Unicorn's, and reads the global feature."""
+    attention: Literal["partonomic", "ast"] = "partonomic"
+    """Whose transformer layers and pixel encoders."""
     head_width: int = 128
     """Of the perceptrons that give codes, scale and poses."""
     template_field_width: int = 512
@@ -37,9 +50,12 @@ class NetworkConfig:
         require(self, "encoder_width head_width template_field_width part_field_width", 1)
         require(self, "transformer_width transformer_heads texture_grid", 1)
         require(self, "field_octaves", 0, 10)
+        require(self, "feature_width", 0)
         require(self, "dropout", 0, 0.9)
         if self.transformer_width % (2 * self.transformer_heads):
             raise InputError("The setting transformer_width must be a multiple of twice transformer_heads.")
+        if self.texture == "generator" and self.texture_grid.bit_count() != 1:
+            raise InputError("For the texture generator, the setting texture_grid must be a power of two.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,10 +66,14 @@ class ShapeConfig:
     """Of the ellipsoid that every shape starts from."""
     level: int = 2
     """Of the coarse icosphere. The mesh is one subdivision finer: 642 vertices for level 2."""
+    subdivide: bool = True
+    """Whether the template's fields move the coarse icosphere, which is then subdivided, or the fine one at once."""
     scale_range: float = 0.5
     """Each axis is scaled by up to this much more or less than 1."""
     symmetric: bool = False
     """Whether shape, parts and texture are mirrored in z."""
+    symmetric_in_x: bool = False
+    """Whether shape and parts are also the same from the front and from behind."""
     label_unseen: bool = False
     """Whether, in a reconstruction, surface that training cannot see takes the parts of the nearest that it can."""
 
@@ -91,18 +111,23 @@ class StageConfig:
     shape_code_sizes: tuple[int, int, int, int] = (0, 2, 8, 32)
     texture_code_sizes: tuple[int, int, int, int] = (2, 8, 32, 32)
     scale_from: float = 3 / 55
+    shape_from: float = 0.0
+    translation_from: float = 0.0
     pose_heads_from: float = 0.0
     """Until then the candidate cameras stay where they start, and only the choice among them is learned."""
     flat_texture_until: float = 14 / 55
     flat_texture_chance: float = 0.2
     """Of a later step drawing each object in one colour."""
+    flat_texture_chance_until: float = 1.0
     rare_pose_from: float = 1.0
     """When pose steps stop being every second step."""
     rare_pose_every: int = 2
 
     def __post_init__(self) -> None:
         require(self, "milestones scale_from pose_heads_from rare_pose_from", 0, 1)
-        require(self, "flat_texture_until flat_texture_chance", 0, 1)
+        require(
+            self, "shape_from translation_from flat_texture_until flat_texture_chance flat_texture_chance_until", 0, 1
+        )
         require(self, "shape_code_sizes", 0)
         require(self, "texture_code_sizes", 1)
         require(self, "rare_pose_every", 2)
@@ -123,6 +148,27 @@ class LossConfig:
     pose_prior: float = 0.5
     pose_confidence: float = 0.0
     """Of a cost for certainty among the candidates, which keeps a picture from settling on its first guess."""
+    coarse: float = 0.0
+    """Of the colour, silhouette and smoothness losses of the mesh before its refinement, as in AST."""
+    outline: float = 0.0
+    """Of AST's cross-entropy and IoU, on the silhouettes and on a saliency map."""
+    shading: float = 0.0
+    """Of the pattern of light and dark. For objects of one colour, lit from above and from the camera."""
+    reach: float = 0.0
+    """Of a pull on the vertices nearest to uncovered pixels of the mask, which acts further than soft edges do."""
+    chamfer: float = 100.0
+    """With 3D supervision."""
+    chamfer_points: int = 2048
+    masked_colour: bool = True
+    """Whether colours are compared after each picture is multiplied by its silhouette."""
+    masked_perceptual: bool = False
+    masked_parts: bool = False
+    swap_masks: bool = True
+    """Whether the swaps also compare silhouettes."""
+    least_angle: float = 10.0
+    """Degrees between a picture's viewpoint and its neighbour's. Nearer views teach nothing about depth."""
+    paired_views: bool = False
+    """Whether the swaps use another view of the same object, in place of a neighbour."""
     part_balance: float = 0.0
     """From 0, where all of a picture's pixels count equally in the part loss, to 1, where all its parts do."""
     solid_masks: bool = False
@@ -136,7 +182,9 @@ class LossConfig:
 
     def __post_init__(self) -> None:
         require(self, "colour mask part perceptual normal laplacian shape_swap texture_swap", 0)
-        require(self, "pose_prior pose_confidence", 0)
+        require(self, "pose_prior pose_confidence coarse outline shading reach chamfer", 0)
+        require(self, "chamfer_points", 16, 2048)
+        require(self, "least_angle", 0, 170)
         require(self, "part_balance", 0, 1)
         require(self, "sigma", 1e-8, 1)
         require(self, "bank_size", 1)

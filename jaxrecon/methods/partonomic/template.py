@@ -14,7 +14,7 @@ from jaxrecon.methods.partonomic.settings import ShapeConfig
 
 
 class Level(NamedTuple):
-    """A mesh, and the vertices at which fields are evaluated: half of them if it is symmetric, else all."""
+    """A mesh, and the vertices at which fields are evaluated: all, but for mirror images."""
 
     vertices: Float[np.ndarray, "v 3"]
     faces: Int[np.ndarray, "f 3"]
@@ -34,7 +34,7 @@ class Level(NamedTuple):
 class Template(NamedTuple):
     """Before and after subdivision."""
 
-    coarse: Level
+    coarse: Level  # The same as `fine`, if nothing is to be subdivided.
     fine: Level
     uv: Float[np.ndarray, "f 3 2"]  # At the corners of the fine faces.
 
@@ -43,18 +43,22 @@ class Template(NamedTuple):
 def template_for(config: ShapeConfig) -> Template:
     """Plain NumPy, even when first asked for under `jit`."""
     sphere, faces = icosphere(config.level)
-    coarse = _level(sphere * np.float32(config.semi_axes), faces, config.symmetric)
+    coarse = _level(sphere * np.float32(config.semi_axes), faces, config)
     with jax.ensure_compile_time_eval():
         vertices = np.asarray(subdivide_values(coarse.vertices, faces))
-    fine = _level(vertices, subdivide_faces(faces), config.symmetric)
-    return Template(coarse, fine, _corner_uv(vertices[fine.faces], config.symmetric).astype(np.float32))
+    if not config.subdivide:
+        vertices = vertices / np.linalg.norm(vertices / np.float32(config.semi_axes), axis=1, keepdims=True)
+    fine = _level(vertices, subdivide_faces(faces), config)
+    return Template(
+        coarse if config.subdivide else fine,
+        fine,
+        _corner_uv(vertices[fine.faces], config.symmetric).astype(np.float32),
+    )
 
 
-def _level(vertices: np.ndarray, faces: np.ndarray, symmetric: bool) -> Level:
-    signs = np.ones_like(vertices)
-    if symmetric:
-        signs[:, 2] = np.sign(vertices[:, 2].round(6))
-    free = np.flatnonzero(signs[:, 2] >= 0)
+def _level(vertices: np.ndarray, faces: np.ndarray, config: ShapeConfig) -> Level:
+    signs = np.where((config.symmetric_in_x, False, config.symmetric), np.sign(vertices.round(6)), np.float32(1))
+    free = np.flatnonzero((signs >= 0).all(axis=1))
     return Level(vertices, faces, free, nearest(vertices * signs, vertices[free])[1], signs)
 
 
