@@ -16,8 +16,17 @@ def compilation_cache(tmp_path_factory):
     """Most of the suite's time is compilation, and many tests train the same tiny model."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
-    return folder / "compiled"
+    jax.config.update(
+        "jax_compilation_cache_dir", os.environ.get("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
+    )
+
+
+@pytest.fixture
+def quick_compilation():
+    """For code that runs once or twice."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session")

@@ -8,21 +8,23 @@ import safetensors.numpy
 from jaxrecon.geometry.cameras import orbit
 from jaxrecon.part_mesh import PartMesh
 
-TINY = {
-    "steps": 8,
-    "batch_size": 4,
-    "reporting.log_every": 2,
-    "reporting.save_every": 3,
+NARROW = {
     "method.network.encoder_width": 8,
     "method.network.template_field_width": 16,
     "method.network.part_field_width": 8,
     "method.network.head_width": 8,
     "method.network.texture_grid": 2,
-    "method.network.uniform_initial_parts": False,
     "method.shape.level": 1,
+    "method.losses.bank_size": 8,
+}
+TINY = NARROW | {
+    "steps": 8,
+    "batch_size": 4,
+    "reporting.log_every": 2,
+    "reporting.save_every": 3,
+    "method.network.uniform_initial_parts": False,
     "method.stages.milestones": (0.0, 0.3, 0.6),
     "method.stages.rare_pose_from": 1.0,
-    "method.losses.bank_size": 8,
 }
 
 

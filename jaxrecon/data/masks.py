@@ -99,7 +99,7 @@ def _from_colours(pixels: np.ndarray, opaque: np.ndarray, parts: PartList, name:
     closeness = 2 * colours @ palette.T - (palette**2).sum(axis=1)
     entry = closeness.argmax(axis=-1)
     near = ((colours - palette[entry]) ** 2).sum(axis=-1) < _COLOUR_TOLERANCE**2
-    reach = 2 * max(2, max(entry.shape) // 200) + 1  # Across a blurred edge.
+    reach = 2 * max(3, max(entry.shape) // 200) + 1  # Across a blurred edge.
     foreign = ndimage.minimum_filter(opaque & ~near, reach + 2) & (
         ndimage.morphological_gradient(pixels.sum(-1), 3) < 6
     )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from jaxrecon.data import photographs
+from jaxrecon.data import picture_files
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.data.photographs import frame_picture
 from jaxrecon.errors import InputError
@@ -151,6 +151,6 @@ def test_damaged_and_oversized_files_are_named(info, mask, tmp_path, monkeypatch
     for name in ("cut.png", "empty.png", "missing.png"):
         with pytest.raises(InputError, match=name):
             prepare_picture(tmp_path / name, None, info)
-    monkeypatch.setattr(photographs, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(picture_files, "MAX_PIXELS", 1000)
     with pytest.raises(InputError, match="more than 1,000 pixels"):
         prepare_picture(tmp_path / "whole.png", None, info)

@@ -6,8 +6,9 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from jaxrecon.data.procedural import procedural
-from jaxrecon.evaluation import metrics, protocol
+from jaxrecon.evaluation import metrics, poses, protocol
 from jaxrecon.evaluation.alignment import fit_icp, transform
+from jaxrecon.evaluation.masks import score_masks
 from jaxrecon.geometry.cameras import orbit
 from jaxrecon.geometry.points import LabelledPoints
 from tests.tiny import blank_mesh
@@ -54,7 +55,7 @@ def test_label_agreement_on_a_case_worked_by_hand():
 
 def test_azimuth_errors_ignore_one_offset_across_the_wrap_but_not_outliers():
     true = np.array([-170, -20, 0, 90, 175.0])
-    errors = metrics.azimuth_errors((true + 179 + [0, 2, -3, 0, 180]) % 360, true)
+    errors = poses.azimuth_errors((true + 179 + [0, 2, -3, 0, 180]) % 360, true)
     np.testing.assert_allclose(errors, [0, 2, 3, 0, 180], atol=1e-9)
 
 
@@ -84,3 +85,22 @@ def test_a_mesh_without_a_surface_is_a_failure_that_stays_in_the_mean(factor):
     summary = protocol.summarise([scores | {"azimuth_error": 180}])
     assert (summary["count"], summary["failed"], summary["part_accuracy"], summary["part_miss_rate"]) == (1, 1, 0, 1)
     assert min(summary[name] for name in ("chamfer_l1", "part_chamfer_l1", "released_part_chamfer_l1")) > 0.8
+
+
+def test_pose_errors_ignore_one_turn_of_the_world():
+    rng = np.random.default_rng(0)
+    azimuth, elevation, roll = rng.uniform((0, -10, -30), (360, 40, 30), (21, 3)).T
+    true = np.asarray(orbit(azimuth, elevation, roll, size=(8, 8)).rotation)
+    elevation[0], roll[1] = elevation[0] + 7, roll[1] - 12
+    predicted = np.array(orbit(azimuth + 100, elevation, roll, size=(8, 8)).rotation)
+    predicted[2] = np.nan
+    errors = [[row[name] for name in poses.ERRORS] for row in poses.score_poses(predicted, true)]
+    np.testing.assert_allclose(errors, [[0, 7, 0, 7], [0, 0, 12, 12], [180] * 4, *[[0] * 4] * 18], atol=0.2)
+
+
+def test_f_score_and_mask_scores_on_cases_worked_by_hand():
+    assert metrics.Gaps(np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1])).f_score(0.5) == pytest.approx(1 / 3)
+    mask, parts = np.uint8([[255, 255, 255, 255, 0, 0]]), np.uint8([[1, 1, 2, 0, 0, 0]])
+    scores = score_masks(np.array([[1, 2, 2, 1, 1, 0]]), mask, parts)
+    assert (scores["mask_iou"], scores["part_iou"]) == (0.8, pytest.approx((1 / 3 + 1 / 2) / 2))
+    assert score_masks(None, mask, parts) == {"failed": True, "mask_iou": 0, "part_iou": 0}

@@ -1,9 +1,11 @@
 import functools
 
+import huggingface_hub
 import jax
 import jax.flatten_util
 import numpy as np
 import pytest
+import safetensors.numpy
 from flax import traverse_util
 
 import jaxrecon
@@ -48,7 +50,9 @@ def test_the_full_preset_takes_both_kinds_of_step_and_gradients_reach_every_para
     assert 40e6 < sum(x.size for x in jax.tree.leaves(state.weights.params)) < 43e6
 
     devices = jax.devices()[:1]
-    state = state._replace(step=np.int32(config.steps - 10))  # The last stage, with every code in use.
+    state = state._replace(
+        weights=state.weights._replace(progress=np.float32(1))
+    )  # The last stage, with every code in use.
     state, vgg = jax.device_put(
         (state, method.load_constants()), jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
     )
@@ -93,3 +97,16 @@ def test_one_device_and_two_give_the_same_losses_and_gradients(run, data, phase)
         np.testing.assert_allclose(second_losses[name], loss, rtol=1e-3, err_msg=name)
     first, second = (jax.flatten_util.ravel_pytree(x)[0] for x in (first_gradient, second_gradient))
     assert np.linalg.norm(first - second) < 0.01 * np.linalg.norm(first)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_compilation")
+def test_every_encoder_starts_from_the_pretrained_weights(data):
+    name = "timm/resnet18.a1_in1k"
+    config = jaxrecon.preset("base", data=data, out="unused", changes={"method.network.pretrained": name})
+    params = jax.jit(config.method.build(Dataset(data).info).initialise)(jax.random.key(0))[0]
+    stored = safetensors.numpy.load_file(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    for encoder in (params["object"]["shape_encoder"], params["object"]["scale_encoder"], params["pose"]["encoder"]):
+        np.testing.assert_array_equal(
+            encoder["Conv_19"]["kernel"].transpose(3, 2, 0, 1), stored["layer4.1.conv2.weight"]
+        )

@@ -71,7 +71,7 @@ def test_neighbours_come_from_one_bin_of_viewpoints_and_are_never_the_picture_it
     own, keys = jnp.repeat(stored[:1], 200, axis=0), jax.random.split(jax.random.key(0), 200)
 
     def choices(filled):
-        return {tuple(np.flatnonzero(row)) for row in np.asarray(neighbours.eligible(stored, filled, own, keys))}
+        return {tuple(np.flatnonzero(row)) for row in np.asarray(neighbours.eligible(stored, filled, own, keys, 10))}
 
     assert choices(8) == {(2, 3), (4,), (5,), (6,), (7,)}
     assert choices(5) == {(2, 3), (4,), (2, 3, 4)}  # An empty bin falls back on all the others.
@@ -92,3 +92,22 @@ def test_recipes_have_the_papers_lengths_and_alternate_from_a_pose_step(category
     method = Partonomic(config.method, ("a", "b"), 64)
     phases = [method.phase_at(step, step / config.steps) for step in (0, 1, 2, 3, 100_000, 100_001)]
     assert phases == ["pose", "3d", "pose", "3d", "pose", "3d_swap"]
+
+
+def test_shading_ignores_the_colour_and_what_lies_outside():
+    light, where = jnp.array([[1.0, 3, 9]]), jnp.array([[1.0, 1, 0]])
+    assert losses.shading_loss(light, jnp.array([[2.0, 6, 0]]), where) == pytest.approx(0, abs=1e-3)
+    assert losses.shading_loss(light, jnp.ones((1, 3)), where) == pytest.approx(0.5, abs=1e-2)
+
+
+def test_an_uncovered_pixel_pulls_only_its_nearest_vertex():
+    points, alpha = jnp.array([[1.5, 1.5, 2], [1.5, 4.5, 2]]), jnp.zeros((8, 8)).at[1, 1].set(1)
+    loss, gradient = jax.value_and_grad(losses.reach_loss)(points, alpha, alpha.at[7, 1].set(1))
+    assert loss == pytest.approx(3 / 8 / 2, rel=1e-4)  # Three pixels of eight, for one of the mask's two.
+    np.testing.assert_allclose(gradient, [[0, 0, 0], [0, -1 / 16, 0]], atol=1e-5)
+
+
+def test_the_3d_losses_of_a_triangle_above_its_truth():
+    corners = jnp.array([[[0, 0, 0.5, 0.25, 0.75], [0.01, 0, 0.5, 0.25, 0.75], [0, 0.01, 0.5, 0.25, 0.75]]])
+    found = losses.surface_losses(corners, jnp.zeros((4, 3)), jnp.array([0, 0, 0, 0]), jax.random.key(0))
+    assert (found["chamfer"], found["part"]) == pytest.approx((2 * 0.5**2, np.log(4)), abs=0.01)

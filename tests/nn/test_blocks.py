@@ -5,13 +5,14 @@ import safetensors.numpy
 
 from jaxrecon.errors import InputError
 from jaxrecon.nn import attention
-from jaxrecon.nn.encoders import ResNet18, Upsample
+from jaxrecon.nn.encoders import ResNet, Upsample
+from jaxrecon.nn.pretrained import resnet_variables
 from jaxrecon.nn.vgg import load_vgg, perceptual_distance
 from tests.tiny import write_random_vgg
 
 
 def test_resnet18_has_torchvisions_number_of_parameters():
-    shapes = jax.eval_shape(lambda: ResNet18().init(jax.random.key(0), np.zeros((1, 64, 64, 3), np.float32), False))
+    shapes = jax.eval_shape(lambda: ResNet().init(jax.random.key(0), np.zeros((1, 64, 64, 3), np.float32), False))
     classifier = 512 * 1000 + 1000
     assert sum(x.size for x in jax.tree.leaves(shapes["params"])) + classifier == 11_689_512
 
@@ -65,3 +66,11 @@ def test_vgg_weights_load_from_a_folder_and_other_files_are_refused(tmp_path):
         load_vgg(str(tmp_path))
     with pytest.raises(InputError, match="not a folder"):
         load_vgg(str(tmp_path / "missing"))
+
+
+@pytest.mark.slow
+def test_a_pretrained_resnet_matches_torchvision(peer):
+    case, blocks = peer("resnet34"), (3, 4, 6, 3)
+    encoding = ResNet(blocks=blocks).apply(resnet_variables("timm/resnet34.tv_in1k", blocks, ""), case["input"], False)
+    np.testing.assert_allclose(encoding.vector, case["pooled_layer4"], atol=1e-4)
+    np.testing.assert_allclose(encoding.map.mean((1, 2)), case["pooled_layer2"], atol=1e-4)

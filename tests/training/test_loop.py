@@ -1,8 +1,10 @@
 """The loop, driven by a method of a few lines, as a user's own would be."""
 
 import dataclasses
+import itertools
 import json
 import shutil
+import types
 from pathlib import Path
 
 import filelock
@@ -132,6 +134,17 @@ def test_a_run_that_is_given_more_steps_keeps_its_stage(config):
     # The fuse shows the progress: 0.95 after the first run, and not 20 / 60.
     with pytest.raises(TrainingError, match="step 21:"):
         jaxrecon.train(dataclasses.replace(config, method=MeanColour(breaks_at=0.9)))
+
+
+def test_a_run_is_compressed_to_its_minutes_and_is_then_finished(config, monkeypatch):
+    # A clock that gains a second whenever it is read: about once a step.
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(perf_counter=itertools.count().__next__))
+    run = jaxrecon.train(dataclasses.replace(config, steps=10_000, minutes=0.5))
+    model, rates = jaxrecon.load(run), [line["learning_rate"] for line in logged(run)]
+    assert (model.step, model.weights.progress) == (pytest.approx(30, abs=2), 1)
+    assert rates == sorted(rates, reverse=True)
+    assert rates[-1] < 0.02 * rates[0]
+    assert (model.config.steps, model.config.minutes) == (model.step, 0)
 
 
 def test_other_data_or_a_folder_of_other_files_is_refused(config, tmp_path):

@@ -20,7 +20,7 @@ class NetworkConfig:
     one_encoder: bool = False
     """Whether the shape encoder also feeds the scale and the pose heads, as in Unicorn and AST."""
     pretrained: str = ""
-    """ResNet-18 weights that the encoders start from: such as timm/resnet18.tv_in1k on huggingface.co, or a folder."""
+    """ResNet-18 weights that the encoders start from: such as timm/resnet18.a1_in1k on huggingface.co, or a folder."""
     feature_width: int = 0
     """Of a linear layer after the shape encoder. 0 for none."""
     refinement: Literal["part_transformer", "part_codes", "vertex_transformer", "none"] = "part_transformer"
