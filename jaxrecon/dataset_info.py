@@ -29,4 +29,5 @@ class DatasetInfo:
     fingerprint: str  # A hash of the views, which tells data sets apart wherever they lie.
     has_cameras: bool = True
     on_ring: bool = True  # Whether every picture is known to be seen from 30 degrees above, without roll.
+    plain_colours: bool = True  # Whether every object was drawn in one colour, under `studio_light`.
     splits_without_truth: tuple[str, ...] = ()

@@ -38,6 +38,7 @@ class _Prepared(NamedTuple):
     truth: LabelledPoints | None
     to_source: np.ndarray
     has_cameras: bool
+    plain: bool
     placements: list[float]
     signature: bytes
 
@@ -62,6 +63,7 @@ def _prepare(source: Source, size: int, item: tuple[str, str]) -> _Prepared:
         truth=truth,
         to_source=surface.to_source if surface else np.eye(4),
         has_cameras=views.cameras is not None,
+        plain=surface is not None and surface.paint is None,
         placements=[share for mask in views.masks if mask.any() for share in placement_of(mask > 0)],
         # Shading rounds differently from machine to machine, so drawn pictures do not count.
         signature=views.masks.tobytes() + views.parts.tobytes() + (b"" if surface else views.images.tobytes()),
@@ -99,7 +101,7 @@ def build(source: Source, out: Path, size: int) -> DatasetInfo:
 
 def _fill(source: Source, size: int, views: records.Spool, objects: records.Spool) -> DatasetInfo:
     items = [(split, name) for split, names in source.ids.items() for name in names]
-    digest, placements, has_cameras = hashlib.sha256(), array.array("d"), True
+    digest, placements, has_cameras, plain = hashlib.sha256(), array.array("d"), True, True
     without_truth: collections.Counter[str] = collections.Counter()
     results = map_on_all_cores(functools.partial(_prepare, source, size), items)
     with tqdm.tqdm(results, "preparing", len(items), unit=" objects", file=sys.stderr, mininterval=1) as progress:
@@ -110,6 +112,7 @@ def _fill(source: Source, size: int, views: records.Spool, objects: records.Spoo
             digest.update(prepared.signature)
             placements.extend(prepared.placements if split == "train" else ())
             has_cameras &= prepared.has_cameras
+            plain &= prepared.plain
             without_truth[split] += prepared.truth is None
     return DatasetInfo(
         kind=source.kind,
@@ -122,5 +125,6 @@ def _fill(source: Source, size: int, views: records.Spool, objects: records.Spoo
         fingerprint=digest.hexdigest()[:16],
         has_cameras=has_cameras,
         on_ring=source.on_ring,
+        plain_colours=plain,
         splits_without_truth=tuple(split for split, count in without_truth.items() if count),
     )

@@ -48,6 +48,9 @@ def train(config: TrainConfig) -> Path:
     method: Method = config.method.build(dataset.info)
     devices = _devices_for(config.batch_size)
     run_folder.check_can_train(folder, config, dataset.info)
+    if _has_finished(folder, config):
+        _say(f"{folder} has finished its {run_folder.last_step(folder)} steps.")
+        return folder
     # All that can fail on a user's mistake comes before the first write.
     constants = method.load_constants()
     batches = dataset.batches(method.inputs, config.batch_size, config.seed, config.flip)
@@ -57,8 +60,7 @@ def train(config: TrainConfig) -> Path:
 
     with run_folder.claim(folder, config, dataset.info) as checkpoints:
         start = checkpoints.latest_step() or 0
-        if start == config.steps:
-            _say(f"{folder} has finished its {start} steps.")
+        if start == config.steps:  # Another process has just finished it.
             return folder
         _say(
             f"{'Resuming at step ' + str(start) if start else 'Training'} on {len(devices)} x {devices[0].device_kind}."
@@ -74,6 +76,11 @@ def train(config: TrainConfig) -> Path:
         if config.minutes:
             run_folder.record(folder, dataclasses.replace(config, steps=done, minutes=0.0), dataset.info)
     return folder
+
+
+def _has_finished(folder: Path, config: TrainConfig) -> bool:
+    done = run_folder.last_step(folder)
+    return done == config.steps or bool(done and config.minutes and run_folder.load_weights(folder)[0].progress == 1)
 
 
 def _say(message: str) -> None:

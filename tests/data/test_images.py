@@ -141,7 +141,7 @@ def test_without_parts_or_cameras_the_presets_learn_from_masks_with_free_cameras
     dataset = prepared(folder)
     assert (dataset.info.part_names, dataset.info.has_cameras) == (("object",), False)
     config = jaxrecon.preset("partonomic-small", data=dataset.folder, out=folder.parent / "run")
-    assert config.method.supervision == "masks"
+    assert (config.method.supervision, config.method.losses.shading) == ("masks", 0)
     assert np.ptp(config.method.pose.elevation) > 0
 
 

@@ -145,6 +145,8 @@ def test_a_run_is_compressed_to_its_minutes_and_is_then_finished(config, monkeyp
     assert rates == sorted(rates, reverse=True)
     assert rates[-1] < 0.02 * rates[0]
     assert (model.config.steps, model.config.minutes) == (model.step, 0)
+    before = contents(run)
+    assert contents(jaxrecon.train(dataclasses.replace(config, steps=10_000, minutes=0.5))) == before
 
 
 def test_other_data_or_a_folder_of_other_files_is_refused(config, tmp_path):

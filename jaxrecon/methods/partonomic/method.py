@@ -52,9 +52,9 @@ class PartonomicConfig(MethodConfig):
             pose = dataclasses.replace(
                 pose, elevation=(-10.0, 50.0), roll=(-30.0, 30.0), translation_range=(0.3, 0.3, 0.3)
             )
-        return dataclasses.replace(
-            self, pose=pose, supervision="masks" if data.part_names == WHOLE else self.supervision
-        )
+        supervision = "masks" if data.part_names == WHOLE else self.supervision
+        weights = self.losses if data.plain_colours else dataclasses.replace(self.losses, shading=0.0)
+        return dataclasses.replace(self, pose=pose, supervision=supervision, losses=weights)
 
     def build(self, data: DatasetInfo) -> "Partonomic":
         network, from_3d = self.network, self.supervision == "3d"

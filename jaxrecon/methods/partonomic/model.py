@@ -122,6 +122,8 @@ class ObjectNetwork(nn.Module):
         own_encoder = not (network.shared_encoder or network.one_encoder)
         scale_feature = _encode(network, "scale_encoder", images, train).vector if own_encoder else feature
         stretch = jnp.tanh(Mlp(3, network.head_width, zero_init=True, name="scale")(scale_feature))
+        if self.shape.symmetric_in_diagonals:
+            stretch = (stretch + stretch[:, ::-1]) / 2
         scale = 1 + jnp.where(progress >= self.stages.scale_from, self.shape.scale_range, 0) * stretch[:, None]
         saliency = self._saliency(pixels(False)) if self.with_saliency else None
         return Object(refined, scale, weights, nn.sigmoid(texture), shape_code, texture_code, coarse, saliency, feature)
@@ -158,15 +160,16 @@ class ObjectNetwork(nn.Module):
             return values if coarse is fine else subdivide_values(values, coarse.faces)
 
         # The conditional shape template.
-        points = jnp.asarray(coarse.vertices[coarse.free])
+        points = coarse.folded(coarse.vertices[coarse.free])
         offsets, shape_code = field(features=3, zero_init=True, name="template_shape")(points, feature, active)
         vertices = lifted(coarse.vertices + free * coarse.spread_offsets(offsets))
 
+        moved = fine.folded(vertices[:, fine.free])
         if network.refinement == "vertex_transformer":
             tokens = decode(len(fine.free), "vertex_transformer", False)
-            weights = fine.spread(nn.softmax(part_field(jnp.asarray(fine.vertices[fine.free]), tokens, active)[0]))
+            weights = fine.spread(nn.softmax(part_field(fine.folded(fine.vertices[fine.free]), tokens, active)[0]))
             refine = field(features=3, width=network.part_field_width, zero_init=True, name="vertex_field")
-            offsets, _ = refine(vertices[:, fine.free], tokens, active)
+            offsets, _ = refine(moved, tokens, active)
         else:
             weights = lifted(coarse.spread(nn.softmax(part_field(points, feature, active)[0])))
             if network.refinement == "none":
@@ -175,7 +178,7 @@ class ObjectNetwork(nn.Module):
             by_part = network.refinement == "part_transformer"
             part_fields = _several(ConditionalField, self.parts, (None, 1 if by_part else None, None))
             proposals, _ = part_fields(3, network.part_field_width, zero_init=True, name="part_fields", **code)(
-                vertices[:, fine.free], decode(self.parts, "part_transformer", False) if by_part else feature, active
+                moved, decode(self.parts, "part_transformer", False) if by_part else feature, active
             )
             offsets = (weights[:, fine.free].swapaxes(1, 2)[..., None] * proposals).sum(axis=1)
         return vertices, vertices + free * fine.spread_offsets(offsets), weights, shape_code

@@ -74,6 +74,8 @@ class ShapeConfig:
     """Whether shape, parts and texture are mirrored in z."""
     symmetric_in_x: bool = False
     """Whether shape and parts are also the same from the front and from behind."""
+    symmetric_in_diagonals: bool = False
+    """Whether they are also mirrored between x and z, and so look the same from all four sides."""
     label_unseen: bool = False
     """Whether, in a reconstruction, surface that training cannot see takes the parts of the nearest that it can."""
 
@@ -81,6 +83,10 @@ class ShapeConfig:
         require(self, "semi_axes", 0.01)
         require(self, "level", 1, 5)
         require(self, "scale_range", 0, 1)
+        if self.symmetric_in_diagonals and not (
+            self.symmetric and self.symmetric_in_x and self.semi_axes[0] == self.semi_axes[2]
+        ):
+            raise InputError("symmetric_in_diagonals needs both other symmetries, and equal semi_axes in x and z.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrecon.geometry.meshes import icosphere, sphere_uv, subdivide_faces, subdivide_values
 from jaxrecon.geometry.points import nearest
@@ -21,6 +21,11 @@ class Level(NamedTuple):
     free: Int[np.ndarray, " free"]
     source: Int[np.ndarray, " v"]  # Each vertex's place in `free`, or its mirror image's.
     signs: Float[np.ndarray, "v 3"]  # What a vertex makes of its source's offset.
+    beyond: Bool[np.ndarray, "free 1"]  # Whether a diagonal mirror lies between a free vertex and the x axis.
+
+    def folded(self, vectors: Float[ArrayLike, "... free 3"]) -> Float[Array, "... free 3"]:
+        """Across the diagonal mirror, either way. An icosphere lacks that symmetry, so its vertices have no twins."""
+        return jnp.where(self.beyond, jnp.flip(jnp.asarray(vectors), -1), vectors)
 
     def spread(self, values: Float[Array, "b free c"]) -> Float[Array, "b v c"]:
         """From the free vertices to all."""
@@ -28,7 +33,7 @@ class Level(NamedTuple):
 
     def spread_offsets(self, offsets: Float[Array, "b free 3"]) -> Float[Array, "b v 3"]:
         """Mirrors displacements, and keeps the vertices on the mirror there."""
-        return self.spread(offsets) * jnp.asarray(self.signs)
+        return self.spread(self.folded(offsets)) * jnp.asarray(self.signs)
 
 
 class Template(NamedTuple):
@@ -59,7 +64,8 @@ def template_for(config: ShapeConfig) -> Template:
 def _level(vertices: np.ndarray, faces: np.ndarray, config: ShapeConfig) -> Level:
     signs = np.where((config.symmetric_in_x, False, config.symmetric), np.sign(vertices.round(6)), np.float32(1))
     free = np.flatnonzero((signs >= 0).all(axis=1))
-    return Level(vertices, faces, free, nearest(vertices * signs, vertices[free])[1], signs)
+    beyond = config.symmetric_in_diagonals & (vertices[free, 2:] > vertices[free, :1])
+    return Level(vertices, faces, free, nearest(vertices * signs, vertices[free])[1], signs, beyond)
 
 
 def _corner_uv(corners: Float[np.ndarray, "f 3 3"], symmetric: bool) -> Float[np.ndarray, "f 3 2"]:
