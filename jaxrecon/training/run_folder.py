@@ -47,6 +47,17 @@ def describe(folder: Path) -> Description:
     return read_description(folder / _DESCRIPTION, "run", "jaxrecon train", parse)
 
 
+def kept_settings(folder: Path) -> dict[str, Any]:
+    """What a run keeps when a preset continues it: its length, and the defaults of settings that are newer than it."""
+    stored = read_description(folder / _DESCRIPTION, "run", "jaxrecon train", lambda fields: _dotted(fields["config"]))
+    settings = _dotted(dataclasses.asdict(describe(folder).config))
+    return {key: value for key, value in settings.items() if key in ("steps", "minutes") or key not in stored}
+
+
+def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
+    return traverse_util.flatten_dict(settings, sep=".")
+
+
 def as_stored(config: TrainConfig) -> TrainConfig:
     """The settings as they will read back from `run.json`. Refuses any that would not."""
     try:
@@ -79,8 +90,7 @@ def check_can_train(folder: Path, config: TrainConfig, data: DatasetInfo) -> Non
 
 def _identity(config: TrainConfig, data: DatasetInfo) -> dict[str, Any]:
     settings = {key: value for key, value in dataclasses.asdict(config).items() if key not in _FREE_SETTINGS}
-    flat = traverse_util.flatten_dict(settings, sep=".")
-    return flat | {"method": name_of(config.method), "the data's fingerprint": data.fingerprint}
+    return _dotted(settings) | {"method": name_of(config.method), "the data's fingerprint": data.fingerprint}
 
 
 def record(folder: Path, config: TrainConfig, data: DatasetInfo) -> None:

@@ -36,10 +36,8 @@ def preset(name: str, *, data: PathLike, out: PathLike, changes: Mapping[str, An
     info = Dataset(data).info
     config = find_preset(name)(info.category, os.fspath(data), os.fspath(out))
     config = dataclasses.replace(config, method=config.method.fitted_to(info))
-    if run_folder.is_run(absolute(out)):
-        own = run_folder.describe(absolute(out)).config
-        config = dataclasses.replace(config, steps=own.steps, minutes=own.minutes)
-    return changed(config, changes or {})
+    kept = run_folder.kept_settings(absolute(out)) if run_folder.is_run(absolute(out)) else {}
+    return changed(config, {**kept, **(changes or {})})
 
 
 def train(config: TrainConfig) -> Path:

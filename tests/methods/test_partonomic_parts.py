@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import trimesh
+from scipy.spatial import KDTree
 
 from jaxrecon.geometry.cameras import orbit
 from jaxrecon.methods import PRESETS
@@ -45,6 +46,14 @@ def test_a_symmetric_template_mirrors_any_offsets():
     moved = fine.vertices + fine.spread_offsets(np.random.default_rng(0).normal(size=(1, len(fine.free), 3)))[0]
     assert len(fine.free) < 350
     assert sorted((moved * np.array([1, 1, -1])).round(4).tolist()) == sorted(moved.round(4).tolist())
+
+
+def test_with_every_mirror_a_field_gives_a_shape_that_a_quarter_turn_keeps():
+    fine = template_for(ShapeConfig(semi_axes=(0.4, 0.4, 0.4), symmetric=True, mirrors="xz_and_diagonals")).fine
+    x, y, z = fine.folded(fine.vertices[fine.free]).T
+    moved = np.asarray(fine.vertices + fine.spread_offsets(jnp.stack([x - z, y * x, 0 * z], axis=1)[None])[0])
+    assert np.ptp(moved[:, 0]) > 1.4
+    assert KDTree(moved).query(moved[:, ::-1] * (1, 1, -1))[0].mean() < 0.03  # The vertices are 0.06 apart.
 
 
 def test_the_underside_takes_the_parts_of_the_nearest_surface_that_shows():

@@ -9,6 +9,7 @@ import pytest
 import jaxrecon
 from jaxrecon.data.dataset import Dataset
 from tests.data.layouts import assert_views_show_their_objects
+from tests.tiny import TINY
 
 
 @pytest.fixture
@@ -33,7 +34,6 @@ def test_the_data_opens_and_the_run_gives_the_same_mesh_and_score(stored):
 @pytest.mark.usefixtures("quick_compilation")
 def test_the_run_continues_with_its_own_settings(stored):
     before = jaxrecon.load("run").config
-    after = jaxrecon.load(
-        jaxrecon.train(jaxrecon.preset("partonomic-small", data="data", out="run", changes={"steps": 3}))
-    )
+    changes = TINY | {"steps": 3, "method.network.encoder_width": 2, "method.network.transformer_width": 4}
+    after = jaxrecon.load(jaxrecon.train(jaxrecon.preset("partonomic-small", data="data", out="run", changes=changes)))
     assert (after.step, after.config.method) == (3, before.method)

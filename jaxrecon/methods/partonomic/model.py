@@ -122,7 +122,7 @@ class ObjectNetwork(nn.Module):
         own_encoder = not (network.shared_encoder or network.one_encoder)
         scale_feature = _encode(network, "scale_encoder", images, train).vector if own_encoder else feature
         stretch = jnp.tanh(Mlp(3, network.head_width, zero_init=True, name="scale")(scale_feature))
-        if self.shape.symmetric_in_diagonals:
+        if self.shape.is_mirrored_in("diagonals"):
             stretch = (stretch + stretch[:, ::-1]) / 2
         scale = 1 + jnp.where(progress >= self.stages.scale_from, self.shape.scale_range, 0) * stretch[:, None]
         saliency = self._saliency(pixels(False)) if self.with_saliency else None

@@ -56,7 +56,12 @@ _BIRD = _BIRD_CAMERAS | {
     "method.stages.flat_texture_chance_until": 600 / 1200,
     "method.losses.masked_parts": True,
 }
-_SMALL_BIRD = _BIRD_CAMERAS | {"method.shape.semi_axes": (0.5, 0.35, 0.3), "method.stages.translation_from": 0.28}
+_SMALL_RECIPES: dict[str, Mapping[str, Any]] = {
+    "bird": _BIRD_CAMERAS | {"method.shape.semi_axes": (0.5, 0.35, 0.3), "method.stages.translation_from": 0.28},
+    # Their pictures say little about the azimuth, so without more mirrors a flat shape explains them.
+    "lamp": {"method.shape.mirrors": "xz_and_diagonals"},
+    "table": {"method.shape.mirrors": "xz"},
+}
 
 
 def full(category: str, data: str, out: str) -> TrainConfig:
@@ -85,7 +90,7 @@ def full(category: str, data: str, out: str) -> TrainConfig:
 
 
 def small(category: str, data: str, out: str) -> TrainConfig:
-    """Narrow and mirror-symmetric, with no download. Tuned on ShapeNetPart's validation chairs."""
+    """Narrow and mirror-symmetric, with no download. Tuned on ShapeNetPart's validation objects."""
     method = PartonomicConfig(
         network=NetworkConfig(
             encoder="plain",
@@ -120,6 +125,9 @@ def small(category: str, data: str, out: str) -> TrainConfig:
             shape_swap=0.6,
             texture_swap=0.0,
             pose_confidence=0.02,
+            shading=1.0,
+            reach=4.0,
+            chamfer_points=768,
             part_balance=0.5,
             solid_masks=True,
             bank_size=2048,
@@ -127,7 +135,7 @@ def small(category: str, data: str, out: str) -> TrainConfig:
     )
     optimiser = OptimiserConfig(learning_rate=1.5e-3, warm_up=0.01, decay="cosine", final_factor=0.02, clip_norm=1.0)
     config = TrainConfig(data=data, out=out, method=method, steps=12000, batch_size=16, optimiser=optimiser)
-    return changed(config, _SMALL_BIRD if category == "bird" else {})
+    return changed(config, _SMALL_RECIPES.get(category, {}))
 
 
 _NO_PART_FIELDS = {"shape.subdivide": False, "network.refinement": "none"}

@@ -72,10 +72,8 @@ class ShapeConfig:
     """Each axis is scaled by up to this much more or less than 1."""
     symmetric: bool = False
     """Whether shape, parts and texture are mirrored in z."""
-    symmetric_in_x: bool = False
-    """Whether shape and parts are also the same from the front and from behind."""
-    symmetric_in_diagonals: bool = False
-    """Whether they are also mirrored between x and z, and so look the same from all four sides."""
+    mirrors: Literal["z", "xz", "xz_and_diagonals"] = "z"
+    """If symmetric: x also makes shape and parts the same from front and back, and the diagonals from four sides."""
     label_unseen: bool = False
     """Whether, in a reconstruction, surface that training cannot see takes the parts of the nearest that it can."""
 
@@ -83,10 +81,9 @@ class ShapeConfig:
         require(self, "semi_axes", 0.01)
         require(self, "level", 1, 5)
         require(self, "scale_range", 0, 1)
-        if self.symmetric_in_diagonals and not (
-            self.symmetric and self.symmetric_in_x and self.semi_axes[0] == self.semi_axes[2]
-        ):
-            raise InputError("symmetric_in_diagonals needs both other symmetries, and equal semi_axes in x and z.")
+
+    def is_mirrored_in(self, mirror: Literal["x", "z", "diagonals"]) -> bool:
+        return self.symmetric and mirror in self.mirrors
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

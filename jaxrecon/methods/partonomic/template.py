@@ -62,9 +62,10 @@ def template_for(config: ShapeConfig) -> Template:
 
 
 def _level(vertices: np.ndarray, faces: np.ndarray, config: ShapeConfig) -> Level:
-    signs = np.where((config.symmetric_in_x, False, config.symmetric), np.sign(vertices.round(6)), np.float32(1))
+    mirrored = config.is_mirrored_in("x"), False, config.is_mirrored_in("z")
+    signs = np.where(mirrored, np.sign(vertices.round(6)), np.float32(1))
     free = np.flatnonzero((signs >= 0).all(axis=1))
-    beyond = config.symmetric_in_diagonals & (vertices[free, 2:] > vertices[free, :1])
+    beyond = config.is_mirrored_in("diagonals") & (vertices[free, 2:] > vertices[free, :1])
     return Level(vertices, faces, free, nearest(vertices * signs, vertices[free])[1], signs, beyond)
 
 
