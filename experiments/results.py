@@ -21,7 +21,7 @@ from jaxrecon.verbs.training import split_cpu_into_devices
 CATEGORIES = ("airplane", "car", "chair", "lamp", "table")
 MODELS = ("unicorn", "ast", "base", "deform", "partonomic")
 SUPERVISION = ("pictures", "masks", "parts", "3d")
-COMPARED_STEPS, BIRD_STEPS = 1500, 3000  # Of the small presets. The full ones take their recipes'.
+CATEGORY_STEPS, COMPARED_STEPS = 4000, 1500  # Of the small presets. The full ones take their recipes'.
 SCORES = {
     "chamfer_l1": "Chamfer-L1",
     "chamfer_l1_no_icp": "Without ICP",
@@ -41,7 +41,7 @@ class Run(NamedTuple):
     category: str
     preset: str = "partonomic"
     supervision: str = "parts"
-    steps: int = 0  # At the small size. 0 for the preset's own.
+    steps: int = CATEGORY_STEPS
 
     @property
     def name(self) -> str:
@@ -52,7 +52,7 @@ TABLES = {
     "categories": {category: Run(category) for category in CATEGORIES},
     "models": {model: Run("chair", model, steps=COMPARED_STEPS) for model in MODELS},
     "supervision": {kind: Run("chair", supervision=kind, steps=COMPARED_STEPS) for kind in SUPERVISION},
-    "birds": {"bird": Run("bird", steps=BIRD_STEPS)},
+    "birds": {"bird": Run("bird")},
 }
 
 
@@ -74,9 +74,7 @@ class Study(NamedTuple):
         return self.out / "full" / run._replace(steps=0).name if self.full else self.out / "small" / run.name
 
     def train(self, run: Run) -> Path:
-        changes = {"method.supervision": run.supervision} | (
-            {"steps": run.steps} if run.steps and not self.full else {}
-        )
+        changes = {"method.supervision": run.supervision} | ({} if self.full else {"steps": run.steps})
         preset = run.preset if self.full else f"{run.preset}-small"
         return jaxrecon.train(
             jaxrecon.preset(preset, data=self.data(run.category), out=self.folder(run), changes=changes)
