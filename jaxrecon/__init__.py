@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from jaxrecon.config import TrainConfig as TrainConfig
     from jaxrecon.errors import InputError as InputError
     from jaxrecon.errors import TrainingError as TrainingError
+    from jaxrecon.observation import Observation as Observation
+    from jaxrecon.observation import ObservedObject as ObservedObject
     from jaxrecon.verbs.demonstration import demo as demo
     from jaxrecon.verbs.evaluating import evaluate as evaluate
     from jaxrecon.verbs.model import Model as Model
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from jaxrecon.verbs.model import load as load
     from jaxrecon.verbs.preparing import prepare_data as prepare_data
     from jaxrecon.verbs.reconstructing import reconstruct as reconstruct
+    from jaxrecon.verbs.scenes import Scene as Scene
     from jaxrecon.verbs.scoring import score as score
     from jaxrecon.verbs.training import preset as preset
     from jaxrecon.verbs.training import train as train
@@ -22,7 +25,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "errors",
     "Model": "verbs.model",
+    "Observation": "observation",
+    "ObservedObject": "observation",
     "Reconstruction": "verbs.model",
+    "Scene": "verbs.scenes",
     "TrainConfig": "config",
     "TrainingError": "errors",
     "demo": "verbs.demonstration",

@@ -24,19 +24,22 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", metavar="DIR", help="default: jaxrecon-demo")
     demo.add_argument("--steps", type=int, metavar="N", help="training steps")
 
-    data = verb("data", "Prepare a data set of one category. The layout of the source is recognised from its folder.")
-    data.add_argument("kind", metavar="KIND", help="shapenetpart, partnet, cub, images, meshes or procedural")
+    data = verb("data", "Prepare a data set. The layout of the source is recognised from its folder.")
+    kinds = "shapenetpart, partnet, cub, images, meshes or procedural; of rooms: front3d, pix3d, sunrgbd or rooms"
+    data.add_argument("kind", metavar="KIND", help=kinds)
     data.add_argument("--source", metavar="DIR", help="an unpacked download, or your own folder")
     data.add_argument("--out", metavar="DATA", required=True, help="a new folder")
     data.add_argument("--category", metavar="NAME", help="such as chair, table, airplane or mug")
-    data.add_argument("--size", type=int, metavar="PIXELS", help="the pictures' side (default: 64)")
-    data.add_argument("--count", type=int, metavar="N", help="training objects (default: all, or 256 procedural)")
+    data.add_argument("--size", type=int, metavar="PIXELS", help="the pictures' side (default: 64; rooms: 324 or 648)")
+    data.add_argument("--count", type=int, metavar="N", help="training objects or rooms (default: all, or 256 made)")
     data.add_argument("--shapenet", metavar="DIR", help="shapenetpart, partnet: draw ShapeNetCore's textured meshes")
-    data.add_argument("--up", metavar="AXIS", help="meshes: the files' up axis (default: y)")
-    data.add_argument("--front", metavar="AXIS", help="meshes: the axis they face, as in --front=-y (default: x)")
+    data.add_argument("--up", metavar="AXIS", help="meshes, rooms: the files' up axis (default: y)")
+    data.add_argument("--front", metavar="AXIS", help="meshes, rooms: the way they face, as in --front=-y (default: x)")
     data.add_argument("--no-crop", dest="crop", action="store_false", help="images: keep the pictures' own framing")
+    data.add_argument("--splits", metavar="DIR", help="published rooms: the split lists, if not in the source")
+    data.add_argument("--priors", metavar="DIR", help="published rooms: the depth priors, if not in the source")
 
-    presets = "partonomic, unicorn, ast, base, deform or no-subdivision"
+    presets = "partonomic, unicorn, ast, base, deform, no-subdivision, dual-s3d or ssr"
     epilog = "Any setting may follow, such as --minutes 15. `jaxrecon train PRESET --settings` lists them."
     train = verb("train", "Train a model. The same command again resumes it.", epilog=epilog)
     train.add_argument("preset", metavar="PRESET", help=f"{presets}. Each also as NAME-small, for a CPU")
@@ -48,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("run", metavar="RUN")
     evaluate.add_argument("--data", metavar="DATA", help="default: the data it was trained on")
     evaluate.add_argument("--limit", type=int, metavar="N", help="score only the first N objects")
-    evaluate.add_argument("--constant", action="store_true", help="the baseline: score the training set's medoid")
+    evaluate.add_argument("--constant", action="store_true", help="the baseline: score the medoid or the mean shape")
     evaluate.add_argument("--shuffle", action="store_true", help="a control: score against another object's prediction")
     evaluate.add_argument("--meshes", metavar="DIR", help="also write the predictions, in their source files' frames")
 
@@ -57,24 +60,42 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("truth", metavar="TRUTH", help="a mesh, a folder of them, or a data set")
     score.add_argument("--no-parts", dest="parts", action="store_false", help="read no labels, and score only shapes")
 
-    for scorer, others in ((evaluate, ", or cub for masks"), (score, "")):
-        scorer.add_argument("--protocol", metavar="NAME", help=f"partonomic (default) or partonomic-no-icp{others}")
+    for scorer, others in ((evaluate, ", cub for masks, ssr for rooms"), (score, ", ssr")):
+        scorer.add_argument("--protocol", metavar="NAME", help=f"partonomic (default), partonomic-no-icp{others}")
         scorer.add_argument("--split", help="train, val or test (default)")
         scorer.add_argument("--icp-points", type=int, metavar="N", help="that ICP fits (default: 3000; paper: 100000)")
         scorer.add_argument("--json", action="store_true", help="print one JSON object")
         scorer.add_argument("--out", metavar="FILE", help="also write each object's scores, as JSON")
 
-    build = verb("reconstruct", "Turn pictures into textured GLBs with one named node a part.")
+    build = verb("reconstruct", "Turn pictures into GLBs with one named node a part, or an object of a room.")
     build.add_argument("run", metavar="RUN")
-    build.add_argument("images", metavar="IMAGE", nargs="+", help="pictures, or folders of them")
+    build.add_argument(
+        "images", metavar="IMAGE", nargs="+", help="pictures or their folders; a room, or a data set of rooms"
+    )
     build.add_argument("--masks", metavar="FILE_OR_DIR", help="a mask, or a folder of masks named like the pictures")
     build.add_argument("--out", metavar="DIR", required=True, help="gets <stem>.glb and <stem>.sheet.png")
+    room = build.add_argument_group("rooms")
+    room.add_argument("--objects", metavar="FILE", help="JSON with categories and 2D boxes; or --masks DIR/chair_1.png")
+    room.add_argument("--prior", metavar="FILE", help="relative inverse depth, as .npy or a grey picture")
+    room.add_argument("--split", help="of a data set (default: test)")
+    room.add_argument("--room", metavar="TEXT", help="of a data set: only rooms with this in their name")
+    room.add_argument("--no-colour", dest="coloured", action="store_false", help="write the meshes without colours")
+    room.add_argument("--view-size", type=int, metavar="PIXELS", help="each view's longer side (default: 324)")
+    for group in (data, room):
+        group.add_argument("--depth-model", metavar="ONNX", help="for rooms: an estimator that makes the depth prior")
+    for group in (evaluate, room):
+        group.add_argument("--resolution", type=int, metavar="N", help="for rooms: marching cubes' grid (default: 256)")
     return parser
 
 
 def _print_scores(summary: dict[str, Any]) -> None:
     for name, value in summary.items():
-        print(f"{name:26}{value:.4f}" if isinstance(value, float) else f"{name:26}{value}")
+        if isinstance(value, dict):
+            print(f"{name:26}{'count':8}{'chamfer':10}f_score")
+            for group, x in value.items():
+                print(f"  {group:24}{x['count']:<8}{x['chamfer']:<10.2f}{x['f_score']:.1f}")
+        else:
+            print(f"{name:26}{value:.4f}" if isinstance(value, float) else f"{name:26}{value}")
 
 
 def _train(overrides: list[str], preset: str, data: str = "", out: str = "", settings: bool = False) -> None:

@@ -63,11 +63,16 @@ class OptimiserConfig:
     drop_at: float = 1.0
     final_factor: float = 0.2
     """What the rate has been multiplied by in the end."""
+    drop_again_at: float = 1.0
+    """When it is multiplied by that once more."""
+    accumulate: int = 1
+    """Steps whose gradients are averaged into one update."""
     clip_norm: float = 0.0
     """The largest norm of a gradient. 0 for no limit."""
 
     def __post_init__(self) -> None:
-        require(self, "learning_rate clip_norm drop_at", 0)
+        require(self, "learning_rate clip_norm drop_at drop_again_at", 0)
+        require(self, "accumulate", 1)
         require(self, "warm_up final_factor", 0, 1)
 
 

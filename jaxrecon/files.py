@@ -1,5 +1,6 @@
 """The small JSON files that describe data sets and runs."""
 
+import itertools
 import json
 import os
 from collections.abc import Callable
@@ -47,3 +48,16 @@ def read_description[Parsed](path: Path, what: str, maker: str, parse: Callable[
     except (ValueError, KeyError, TypeError, cattrs.BaseValidationError) as error:
         cause = "; ".join(cattrs.transform_error(error))
         raise InputError(f"{path} is damaged, or was not written by jaxrecon ({cause}).") from error
+
+
+def distinct_names(stems: list[str]) -> list[str]:
+    """Numbers repeats from 2. Case does not count, since many file systems ignore it."""
+    taken, seen, names = {stem.casefold() for stem in stems}, set(), []
+    for stem in stems:
+        name = stem
+        if stem.casefold() in seen:
+            name = next(f"{stem}-{n}" for n in itertools.count(2) if f"{stem}-{n}".casefold() not in taken)
+        seen.add(stem.casefold())
+        taken.add(name.casefold())
+        names.append(name)
+    return names

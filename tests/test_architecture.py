@@ -4,7 +4,7 @@ from pathlib import Path
 import jaxrecon
 
 LAYERS = [
-    {"errors", "files", "parallel", "dataset_info", "config", "geometry", "part_mesh"},
+    {"errors", "files", "parallel", "dataset_info", "config", "geometry", "part_mesh", "observation"},
     {"render", "nn"},
     {"methods", "data", "evaluation", "export"},
     {"training"},

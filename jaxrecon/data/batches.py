@@ -15,7 +15,7 @@ type Records = Sequence[Mapping[str, Any]]
 OTHER = "other_"  # Before a view's field: that of another view of the same object.
 TRUTH_POINTS = 2048
 _TRUTH = ("points", "labels")
-_CACHE_BYTES = 4 * 2**30
+CACHE_BYTES = 4 * 2**30
 
 
 def batches_of(
@@ -42,8 +42,12 @@ def batches_of(
             batch |= clouds.take(owners)
         return _only(flipped(batch, rng.random(size) < 0.5) if flip else batch, keys)
 
-    order = grain.MapDataset.range(len(views)).shuffle(seed).repeat()
-    return order.batch(size, batch_fn=np.array).map_with_index(assemble)
+    return shuffled_rows(len(views), size, seed).map_with_index(assemble)
+
+
+def shuffled_rows(count: int, size: int, seed: int) -> grain.MapDataset[Int[np.ndarray, " size"]]:
+    """Endless batches of positions, which run on across epochs."""
+    return grain.MapDataset.range(count).shuffle(seed).repeat().batch(size, batch_fn=np.array)
 
 
 def _only(record: Mapping[str, Any], keys: Sequence[str]) -> Batch:
@@ -87,7 +91,7 @@ class _Table:
 
     def __init__(self, count: int, read: Callable[[int], Batch]) -> None:
         first = read(0)
-        fits = count * sum(values.nbytes for values in first.values()) <= _CACHE_BYTES
+        fits = count * sum(values.nbytes for values in first.values()) <= CACHE_BYTES
         self._read, self._kept = read, np.zeros(count, bool)
         self._columns = {key: np.empty((count, *x.shape), x.dtype) for key, x in first.items()} if fits else None
 

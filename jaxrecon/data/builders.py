@@ -9,8 +9,9 @@ import hashlib
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tqdm
@@ -75,45 +76,64 @@ def _require_vacant(out: Path) -> None:
         raise InputError(f"{out} already exists and is not empty. Choose another --out, or delete it.")
 
 
-def build(source: Source, out: Path, size: int) -> DatasetInfo:
-    """Writes a data set to `out`, which appears whole or not at all."""
+def check_size(size: int) -> None:
+    """Of a data set's pictures."""
     if not SMALLEST_SIZE <= size <= LARGEST_SIZE:
         raise InputError(f"The picture size must be from {SMALLEST_SIZE} to {LARGEST_SIZE}, got {size}.")
+
+
+def build(source: Source, out: Path, size: int) -> DatasetInfo:
+    """Writes a data set of single objects to `out`."""
+    check_size(size)
     if not source.ids["train"]:
         raise InputError(f"The source has no training objects of the category {source.category}.")
+    features = {"views": records.view_features(size), "objects": records.object_features()}
+    return write_dataset(out, features, lambda spools: _fill(source, size, **spools))
+
+
+def write_dataset(
+    out: Path, features: Mapping[str, Any], fill: Callable[[Mapping[str, records.Spool]], DatasetInfo]
+) -> DatasetInfo:
+    """`fill` appends to a spool for each of `features`. `out` appears whole or not at all."""
     _require_vacant(out)
     out.mkdir(parents=True, exist_ok=True)
-    with (
-        contextlib.closing(records.Spool("views", records.view_features(size), out)) as views,
-        contextlib.closing(records.Spool("objects", records.object_features(), out)) as objects,
-    ):
-        info = _fill(source, size, views, objects)
+    with contextlib.ExitStack() as stack:
+        spools = {x: stack.enter_context(contextlib.closing(records.Spool(x, features[x], out))) for x in features}
+        info = fill(spools)
         _require_vacant(out)
         for stale in out.glob(f"{_DRAFT}*"):
             shutil.rmtree(stale)
         with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=out) as draft:
-            about = f"jaxrecon's {source.kind} data, category {source.category}"
-            for folder in [spool.write(Path(draft), about) for spool in (views, objects)]:
+            about = f"jaxrecon's {info.kind} data, category {info.category}"
+            for folder in [spool.write(Path(draft), about) for spool in spools.values() if spool.counts]:
                 folder.rename(out / folder.name)
     write_description(out / DESCRIPTION, dataclasses.asdict(info))
     return info
+
+
+def prepared_on_all_cores[Item, Result](
+    prepare: Callable[[Item], Result], items: Sequence[Item], unit: str
+) -> Iterator[Result]:
+    """In order, with a progress bar."""
+    results = map_on_all_cores(prepare, items)
+    with tqdm.tqdm(results, "preparing", len(items), unit=f" {unit}", file=sys.stderr, mininterval=1) as progress:
+        yield from progress
 
 
 def _fill(source: Source, size: int, views: records.Spool, objects: records.Spool) -> DatasetInfo:
     items = [(split, name) for split, names in source.ids.items() for name in names]
     digest, placements, has_cameras, plain = hashlib.sha256(), array.array("d"), True, True
     without_truth: collections.Counter[str] = collections.Counter()
-    results = map_on_all_cores(functools.partial(_prepare, source, size), items)
-    with tqdm.tqdm(results, "preparing", len(items), unit=" objects", file=sys.stderr, mininterval=1) as progress:
-        for prepared, (split, name) in zip(progress, items, strict=True):
-            places = views.counts[split] + np.arange(len(prepared.views))
-            objects.append(split, [records.encode_object(name, prepared.truth, prepared.to_source, places)])
-            views.append(split, prepared.views)
-            digest.update(prepared.signature)
-            placements.extend(prepared.placements if split == "train" else ())
-            has_cameras &= prepared.has_cameras
-            plain &= prepared.plain
-            without_truth[split] += prepared.truth is None
+    results = prepared_on_all_cores(functools.partial(_prepare, source, size), items, "objects")
+    for prepared, (split, name) in zip(results, items, strict=True):
+        places = views.counts[split] + np.arange(len(prepared.views))
+        objects.append(split, [records.encode_object(name, prepared.truth, prepared.to_source, places)])
+        views.append(split, prepared.views)
+        digest.update(prepared.signature)
+        placements.extend(prepared.placements if split == "train" else ())
+        has_cameras &= prepared.has_cameras
+        plain &= prepared.plain
+        without_truth[split] += prepared.truth is None
     return DatasetInfo(
         kind=source.kind,
         category=source.category,

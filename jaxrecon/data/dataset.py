@@ -31,11 +31,11 @@ class Dataset:
 
     def views(self, split: str) -> Sequence[dict[str, Any]]:
         """Records of image, mask, parts, rotation, translation, intrinsics and object_ids."""
-        return self._source("views", split)
+        return self.table("views", split)
 
     def objects(self, split: str) -> Sequence[dict[str, Any]]:
         """Records of id, points, labels, views and to_source."""
-        return self._source("objects", split)
+        return self.table("objects", split)
 
     def batches(self, keys: Sequence[str], size: int, seed: int, flip: bool = False) -> grain.MapDataset[Batch]:
         """Endless shuffled batches of training views. With `flip`, half of them are mirrored.
@@ -44,7 +44,8 @@ class Dataset:
         """
         return batches_of(self.views("train"), self.objects("train"), keys, size, seed, flip)
 
-    def _source(self, name: str, split: str) -> Sequence[dict[str, Any]]:
+    def table(self, name: str, split: str) -> Sequence[dict[str, Any]]:
+        """The records of one of its tfds data sets."""
         if split not in self.info.objects:
             raise InputError(f"{self.folder} has no split {split!r}, only {', '.join(self.info.objects)}.")
         if not (self.folder / name / VERSION).is_dir():

@@ -38,7 +38,7 @@ class MeshFolder(NamedTuple):
 
 def meshes(folder: Path, category: str | None = None, up: str = "y", front: str | None = None) -> Source:
     """`up` and `front` are axes of the files, such as `z` and `-y`."""
-    turn, found = _turn(up.lower(), front and front.lower()), open_meshes(folder)
+    turn, found = upright(up, front), open_meshes(folder)
 
     def surface(name: str) -> LabelledMesh:
         mesh = found.read(name).normalised(turn)
@@ -53,8 +53,10 @@ def meshes(folder: Path, category: str | None = None, up: str = "y", front: str 
     )
 
 
-def _turn(up: str, front: str | None) -> Float[np.ndarray, "3 3"]:
-    front = front or ("z" if up.endswith("x") else "x")
+def upright(up: str, front: str | None) -> Float[np.ndarray, "3 3"]:
+    """The turn that takes these axes of a file to +y and +x."""
+    up = up.lower()
+    front = (front or ("z" if up.endswith("x") else "x")).lower()
     if up not in _AXES or front not in _AXES or _AXES[up] @ _AXES[front]:
         raise InputError(
             f"--up and --front must be two different axes among x, y, z, -x, -y and -z, got {up} and {front}."

@@ -34,6 +34,12 @@ def on_white(
     return pixels, np.asarray(image.getchannel("A"))
 
 
+def read_rgb(source: PictureLike) -> UInt8[np.ndarray, "height width 3"]:
+    """Upright, on white and at its own size, which a camera may refer to."""
+    image = decode(source, name_of(source, "The picture"))
+    return on_white(image, max(image.size))[0]
+
+
 def name_of(source: PictureLike, otherwise: str) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import trimesh
@@ -21,9 +21,7 @@ _SIDES = (-1, 1)
 _TRUTH_POINTS = 4096
 
 
-def _slab(
-    start: ArrayLike, end: ArrayLike, half_start: ArrayLike, half_end: ArrayLike | None = None
-) -> trimesh.Trimesh:
+def slab(start: ArrayLike, end: ArrayLike, half_start: ArrayLike, half_end: ArrayLike | None = None) -> trimesh.Trimesh:
     """The hull of two boxes, given by their centres and half sides."""
     signs = np.array(list(itertools.product(_SIDES, repeat=3)))
     half_end = half_start if half_end is None else half_end
@@ -42,53 +40,53 @@ def _cylinder(radius: float, low: float, high: float, **placing: ArrayLike) -> t
     return _lathe([(0, low), (radius, low), (radius, high), (0, high)], **placing)
 
 
-def _legs(rng: np.random.Generator, depth: float, width: float, height: float) -> Pieces:
+def legs(rng: np.random.Generator, depth: float, width: float, height: float) -> Pieces:
     """Four legs, two side panels or a pedestal, under a top of the given half sides."""
     style, half = rng.choice(["four", "panels", "pedestal"], p=[0.7, 0.15, 0.15]), rng.uniform(0.025, 0.05)
     if style == "four":
         splay = rng.uniform(1, 1.2)
         for x, z in itertools.product(_SIDES, repeat=2):
             top = np.array([x * (depth - half), height, z * (width - half)])
-            yield "leg", _slab(top, top * (splay, 0, splay), (half, 0, half))
+            yield "leg", slab(top, top * (splay, 0, splay), (half, 0, half))
     elif style == "panels":
         for z in _SIDES:
-            yield "leg", _slab((0, height, z * (width - half)), (0, 0, z * (width - half)), (depth, 0, half))
+            yield "leg", slab((0, height, z * (width - half)), (0, 0, z * (width - half)), (depth, 0, half))
     else:
         yield "leg", _cylinder(1.5 * half, 0, height)
         yield "leg", _cylinder(min(depth, width) * rng.uniform(0.7, 1), 0, 0.04)
 
 
-def _chair(rng: np.random.Generator) -> Pieces:
+def chair(rng: np.random.Generator) -> Pieces:
     depth, width, height = rng.uniform(0.2, 0.3), rng.uniform(0.2, 0.38), rng.uniform(0.25, 0.48)
     cushion, back, lean = rng.uniform(0.025, 0.07), rng.uniform(0.3, 0.65), rng.uniform(0, 0.2)
-    yield "seat", _slab((0, height - cushion, 0), (0, height + cushion, 0), (depth, 0, width))
+    yield "seat", slab((0, height - cushion, 0), (0, height + cushion, 0), (depth, 0, width))
     thickness = rng.uniform(0.025, 0.05)
     foot = np.array([thickness - depth, height + cushion, 0])
     head = foot + np.array([-lean * back, back, 0])
-    yield "back", _slab(foot, head, (thickness, 0, width), (thickness, 0, width * rng.uniform(0.8, 1.05)))
-    yield from _legs(rng, depth, width, height - cushion)
+    yield "back", slab(foot, head, (thickness, 0, width), (thickness, 0, width * rng.uniform(0.8, 1.05)))
+    yield from legs(rng, depth, width, height - cushion)
     if rng.random() < 0.4:
         rest, half, solid = foot[1] + rng.uniform(0.14, 0.22), rng.uniform(0.025, 0.04), rng.random() < 0.5
         for z in (side * (width - half) for side in _SIDES):
             if solid:
-                yield "arm", _slab((0, foot[1], z), (0, rest, z), (depth, 0, half))
+                yield "arm", slab((0, foot[1], z), (0, rest, z), (depth, 0, half))
             else:
-                yield "arm", _slab((-depth, rest, z), (depth, rest, z), (0, half, half))
-                yield "arm", _slab((depth - half, foot[1], z), (depth - half, rest, z), (half, 0, half))
+                yield "arm", slab((-depth, rest, z), (depth, rest, z), (0, half, half))
+                yield "arm", slab((depth - half, foot[1], z), (depth - half, rest, z), (half, 0, half))
 
 
-def _table(rng: np.random.Generator) -> Pieces:
+def table(rng: np.random.Generator) -> Pieces:
     depth, height, thickness = rng.uniform(0.22, 0.45), rng.uniform(0.3, 0.7), rng.uniform(0.03, 0.08)
     if rng.random() < 0.25:
         yield "top", _cylinder(depth, height, height + thickness)
         depth = width = 0.7 * depth
     else:
         width = depth * rng.uniform(1, 2)
-        yield "top", _slab((0, height, 0), (0, height + thickness, 0), (depth, 0, width))
-    yield from _legs(rng, 0.92 * depth, 0.92 * width, height)
+        yield "top", slab((0, height, 0), (0, height + thickness, 0), (depth, 0, width))
+    yield from legs(rng, 0.92 * depth, 0.92 * width, height)
     if rng.random() < 0.4:
         drawer = height * rng.uniform(0.65, 0.8)
-        yield "support", _slab((0, drawer, 0), (0, height, 0), (0.8 * depth, 0, 0.8 * width))
+        yield "support", slab((0, drawer, 0), (0, height, 0), (0.8 * depth, 0, 0.8 * width))
 
 
 def _airplane(rng: np.random.Generator) -> Pieces:
@@ -100,12 +98,12 @@ def _airplane(rng: np.random.Generator) -> Pieces:
         rng.uniform(0.08, 0.15),
         rng.uniform(0.14, 0.24),
     )
-    yield "tail", _slab((-0.37, 0, 0), (-0.46, fin, 0), (0.08, 0, 0.012), (0.035, 0, 0.008))
+    yield "tail", slab((-0.37, 0, 0), (-0.46, fin, 0), (0.08, 0, 0.012), (0.035, 0, 0.008))
     engines = rng.choice(3, p=[0.25, 0.55, 0.2])
     for side in _SIDES:
         tip = root + np.array([-sweep, 0.03, side * span])
-        yield "wing", _slab(root, tip, (chord, 0.016, 0), (0.35 * chord, 0.008, 0))
-        yield "tail", _slab((-0.4, 0, 0), (-0.46, 0.01, side * 0.35 * span), (0.06, 0.01, 0), (0.03, 0.008, 0))
+        yield "wing", slab(root, tip, (chord, 0.016, 0), (0.35 * chord, 0.008, 0))
+        yield "tail", slab((-0.4, 0, 0), (-0.46, 0.01, side * 0.35 * span), (0.06, 0.01, 0), (0.03, 0.008, 0))
         for share in (0.35, 0.62)[:engines]:
             yield "engine", _cylinder(0.03, 0, chord, axis=(1, 0, 0), at=root + share * (tip - root) - (0, 0.04, 0))
 
@@ -119,7 +117,7 @@ def _mug(rng: np.random.Generator) -> Pieces:
     level = 0.52 + span * np.cos(angles)
     out = base + level * (rim - base) + half - wall + reach * np.sin(angles) ** 0.7
     for start, end in itertools.pairwise(np.stack([-out, level * height, np.zeros_like(out)], axis=1)):
-        yield "handle", _slab(start, end, (half, half, 1.4 * half))
+        yield "handle", slab(start, end, (half, half, 1.4 * half))
 
 
 def _bird(rng: np.random.Generator) -> Pieces:
@@ -131,31 +129,36 @@ def _bird(rng: np.random.Generator) -> Pieces:
     along = np.array([np.cos(pitch), np.sin(pitch), 0])
     yield "body", blob((0, 0, 0), (length, girth, 0.9 * girth), pitch)
     skull, head = rng.uniform(0.08, 0.11), 0.85 * length * along + (0.04, rng.uniform(0.14, 0.24), 0)
-    yield "neck", _slab(0.65 * length * along, head, (0.075, 0, 0.065), (0.05, 0, 0.05))
+    yield "neck", slab(0.65 * length * along, head, (0.075, 0, 0.065), (0.05, 0, 0.05))
     yield "head", blob(head, (1.15 * skull, skull, skull))
     yield "head", _lathe([(0, 0), (0.05, 0), (0, skull + rng.uniform(0.07, 0.14))], axis=(1, -0.1, 0), at=head)
     tip = -(length + rng.uniform(0.16, 0.3)) * along + (0, rng.uniform(0, 0.12), 0)
-    yield "tail", _slab(-0.8 * length * along, tip, (0, 0.05, 0.06), (0, 0.015, rng.uniform(0.05, 0.1)))
+    yield "tail", slab(-0.8 * length * along, tip, (0, 0.05, 0.06), (0, 0.015, rng.uniform(0.05, 0.1)))
     stance = girth + rng.uniform(0.1, 0.2)
     for side in _SIDES:
         yield "wing", blob((-0.06, 0.01, 0.72 * side * girth), (0.8 * length, 0.55 * girth, 0.3 * girth), pitch)
-        yield "leg", _slab((0, -0.6 * girth, 0.06 * side), (0.04, -stance, 0.07 * side), (0.022, 0, 0.022))
+        yield "leg", slab((0, -0.6 * girth, 0.06 * side), (0.04, -stance, 0.07 * side), (0.022, 0, 0.022))
 
 
 _MAKERS: dict[str, Callable[[np.random.Generator], Pieces]] = {
     "airplane": _airplane,
     "bird": _bird,
-    "chair": _chair,
+    "chair": chair,
     "mug": _mug,
-    "table": _table,
+    "table": table,
 }
 
 
 def _surface(category: str, name: str) -> LabelledMesh:
     """The object that `name` stands for, which is the same every time."""
-    parts, pieces = zip(*_MAKERS[category](generator_for(f"shape {name}")), strict=True)
+    return assembled(_MAKERS[category](generator_for(f"shape {name}")), PART_NAMES[category])
+
+
+def assembled(named_pieces: Iterable[tuple[str, trimesh.Trimesh]], part_names: Sequence[str]) -> LabelledMesh:
+    """As one mesh in the unit cube."""
+    parts, pieces = zip(*named_pieces, strict=True)
     vertices, faces = trimesh.util.append_faces([x.vertices for x in pieces], [x.faces for x in pieces])
-    labels = np.repeat([PART_NAMES[category].index(part) for part in parts], [len(piece.faces) for piece in pieces])
+    labels = np.repeat([part_names.index(part) for part in parts], [len(piece.faces) for piece in pieces])
     return LabelledMesh(vertices=to_unit_cube(np.asarray(vertices)), faces=np.asarray(faces), labels=labels)
 
 
@@ -171,7 +174,7 @@ def _bird_views(name: str, size: int) -> Views:
     return render_views(_surface("bird", name), name, orbit(*angles, size=(size, size), translation=translation))
 
 
-def procedural(category: str | None, count: int) -> Source:
+def procedural(category: str | None = None, count: int = 256) -> Source:
     """`count` training objects, and an eighth as many each for validation and for testing."""
     chosen = (category or "chair").lower()
     if chosen not in _MAKERS:

@@ -18,7 +18,7 @@ from jaxrecon.data.source import Views
 from jaxrecon.geometry.points import UNLABELLED, LabelledPoints
 
 VERSION = "1.0.0"
-_CAMERA = {"rotation": (3, 3), "translation": (3,), "intrinsics": (3, 3)}
+CAMERA_SHAPES = {"rotation": (3, 3), "translation": (3,), "intrinsics": (3, 3)}
 _STORED_UNLABELLED = 255
 
 
@@ -29,7 +29,7 @@ def view_features(size: int) -> tfds.features.FeaturesDict:
     return tfds.features.FeaturesDict(
         {
             **{name: tfds.features.Image(shape=(size, size, count)) for name, count in channels.items()},
-            **{name: tfds.features.Tensor(shape=shape, dtype=np.float32) for name, shape in _CAMERA.items()},
+            **{name: tfds.features.Tensor(shape=shape, dtype=np.float32) for name, shape in CAMERA_SHAPES.items()},
             "object_ids": tfds.features.Sequence(tfds.features.Text()),
         }
     )
@@ -50,8 +50,8 @@ def object_features() -> tfds.features.FeaturesDict:
     )
 
 
-def _png(pixels: np.ndarray) -> io.BytesIO:
-    # tfds would need TensorFlow to encode an array.
+def png(pixels: np.ndarray) -> io.BytesIO:
+    """tfds would need TensorFlow to encode an array."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PNG", compress_level=3)
     file.seek(0)
@@ -63,11 +63,11 @@ def encode_views(name: str, views: Views) -> list[bytes]:
     count, size = views.masks.shape[:2]
     cameras = {
         field: np.broadcast_to(np.float32(getattr(views.cameras, field, np.nan)), (count, *shape))
-        for field, shape in _CAMERA.items()
+        for field, shape in CAMERA_SHAPES.items()
     }
     return [
         view_features(size).serialize_example(
-            {"image": _png(image), "mask": _png(mask), "parts": _png(parts), "object_ids": [name]}
+            {"image": png(image), "mask": png(mask), "parts": png(parts), "object_ids": [name]}
             | {field: arrays[index] for field, arrays in cameras.items()}
         )
         for index, (image, mask, parts) in enumerate(zip(*views[:3], strict=True))

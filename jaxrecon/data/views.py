@@ -37,15 +37,19 @@ def render_views(shape: LabelledMesh, name: str, cameras: Camera) -> Views:
     return Views(images, masks, parts, jax.device_get(cameras))
 
 
-def _painted(paint: Paint, seen: np.ndarray, barycentrics: np.ndarray, light: np.ndarray) -> np.ndarray:
-    faces = seen[seen >= 0]
-    colours, uv = np.split(interpolate(paint.corners[faces], barycentrics[seen >= 0]), [3], axis=1)
+def paint_at(paint: Paint, faces: Int[np.ndarray, " n"], barycentrics: Float[np.ndarray, "n 3"]) -> np.ndarray:
+    """The colours of points on a painted surface."""
+    colours, uv = np.split(interpolate(paint.corners[faces], barycentrics), [3], axis=1)
     for index in np.setdiff1d(paint.texture_of[faces], -1):
         texture, rows = paint.textures[index], paint.texture_of[faces] == index
         row, column = ((uv[rows, ::-1] * (-1, 1) % 1 * texture.shape[:2]).astype(int) % texture.shape[:2]).T
         colours[rows] *= texture[row, column] / 255
-    image = np.ones((*seen.shape, 3), np.float32)
-    image[seen >= 0] = _BRIGHTEST * colours * light[seen >= 0][:, None]
+    return colours
+
+
+def _painted(paint: Paint, seen: np.ndarray, barycentrics: np.ndarray, light: np.ndarray) -> np.ndarray:
+    image, on = np.ones((*seen.shape, 3), np.float32), seen >= 0
+    image[on] = _BRIGHTEST * paint_at(paint, seen[on], barycentrics[on]) * light[on][:, None]
     image = (image[::2, ::2] + image[::2, 1::2] + image[1::2, ::2] + image[1::2, 1::2]) / 4
     return np.round(255 * image.clip(0, 1)).astype(np.uint8)
 

@@ -72,6 +72,13 @@ class Camera:
         zoom = _matrix((size[1] / self.size[1], 0, 0), (0, size[0] / self.size[0], 0), (0, 0, 1))
         return dataclasses.replace(self, intrinsics=_matmul(zoom, self.intrinsics), size=_static(size))
 
+    def circled(self, pivot: Float[ArrayLike, " 3"], angle: float) -> "Camera":
+        """One camera, moved to its left round the line through `pivot` that is parallel to its own y axis."""
+        cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+        turn, seen = _matrix((cos, 0, -sin), (0, 1, 0), (sin, 0, cos)), self.to_camera(jnp.asarray(pivot)[None])[0]
+        translation = seen + _matmul(turn, self.translation - seen)
+        return dataclasses.replace(self, rotation=_matmul(turn, self.rotation), translation=translation)
+
 
 def _static(size: tuple[int, int]) -> tuple[int, int]:
     height, width = map(int, size)

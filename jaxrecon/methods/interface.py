@@ -7,7 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Key, UInt8
 
+from jaxrecon.geometry.cameras import Camera
+from jaxrecon.observation import Item, Observation
 from jaxrecon.part_mesh import PartMesh
+from jaxrecon.render import BoxBound, Solid, Volume, render_solids
 
 DEVICE_AXIS = "devices"  # The name of the `pmap` axis, for statistics over the whole batch.
 
@@ -43,13 +46,12 @@ class Outcome(NamedTuple):
     figures: Mapping[str, Float[Array, ""]] = {}  # Means that are only logged.
 
 
-class Method(Protocol):
-    """A way to learn reconstruction. The loop owns the optimiser, the devices and the checkpoints.
+class Trainable(Protocol):
+    """What every method has. The loop owns the optimiser, the devices and the checkpoints.
 
     It may also have `warnings(means, progress)`, which gives messages for the user from a line of the logs.
     """
 
-    inputs: Sequence[str]  # The fields of a view that training reads.
     phases: Mapping[str, Sequence[str]]  # For each phase, the keys of `params` that it trains.
 
     def initialise(self, key: Key[Array, ""]) -> tuple[Any, Any, Any]:
@@ -64,5 +66,34 @@ class Method(Protocol):
     def losses(self, phase: str, weights: Weights, step: Step) -> Outcome:
         """The phase's named losses. Traced once for each phase."""
 
+
+class Method(Trainable, Protocol):
+    """A way to learn meshes of single objects."""
+
+    inputs: Sequence[str]  # The fields of a view that training reads.
+
     def reconstruct(self, weights: Weights, images: UInt8[np.ndarray, "n height width 3"]) -> list[PartMesh]:
         """One mesh a picture, which depends on no other picture."""
+
+
+class Solids(NamedTuple):
+    """A room's objects, whose channels are their colour, and how to draw them."""
+
+    solids: Sequence[Solid]
+    beta: float
+    sampler: BoxBound
+
+    def render(self, camera: Camera, pixels: Float[np.ndarray, "... 2"] | None = None) -> Volume:
+        return render_solids(self.solids, camera, self.beta, self.sampler, pixels)
+
+
+class RoomMethod(Trainable, Protocol):
+    """A way to learn implicit surfaces of the objects in rooms."""
+
+    reads_prior: bool
+
+    def example(self, item: Item, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The arrays of one object in one step's batch. Runs on the host."""
+
+    def solids(self, weights: Weights, observation: Observation) -> Solids:
+        """One for each object, which depends on no other object."""

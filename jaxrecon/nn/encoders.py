@@ -17,10 +17,12 @@ class Encoding(NamedTuple):
 
     vector: Float[Array, "b c"]
     map: Float[Array, "b height/8 width/8 channels"]
+    finer: tuple[Array, ...] = ()  # A ResNet's maps at a half and a quarter of the size.
 
 
-def _batch_norm(x: Array, train: bool, axis_name: str | None) -> Array:
-    return nn.BatchNorm(use_running_average=not train, momentum=0.9, epsilon=1e-5, axis_name=axis_name)(x)
+def batch_norm(x: Array, train: bool, axis_name: str | None, epsilon: float = 1e-5, name: str | None = None) -> Array:
+    """With PyTorch's momentum. Batch statistics are shared along `axis_name`."""
+    return nn.BatchNorm(use_running_average=not train, momentum=0.9, epsilon=epsilon, axis_name=axis_name, name=name)(x)
 
 
 class ResNet(nn.Module):
@@ -34,17 +36,41 @@ class ResNet(nn.Module):
     def __call__(self, x: Float[Array, "b height width 3"], train: bool) -> Encoding:
         def conv(x: Array, features: int, size: int, stride: int = 1) -> Array:
             x = nn.Conv(features, (size, size), stride, size // 2, use_bias=False, kernel_init=HE_FAN_OUT)(x)
-            return _batch_norm(x, train, self.axis_name)
+            return batch_norm(x, train, self.axis_name)
 
-        x = nn.max_pool(nn.relu(conv(x, self.width, 7, 2)), (3, 3), (2, 2), ((1, 1), (1, 1)))
-        maps = []
+        maps = [nn.relu(conv(x, self.width, 7, 2))]
+        x = nn.max_pool(maps[0], (3, 3), (2, 2), ((1, 1), (1, 1)))
         for stage, count in enumerate(self.blocks):
             features = self.width * 2**stage
             for stride in (2 if stage else 1, *[1] * (count - 1)):
                 branch = conv(nn.relu(conv(x, features, 3, stride)), features, 3)
                 x = nn.relu(branch + (x if stride == 1 else conv(x, features, 1, stride)))
             maps.append(x)
-        return Encoding(x.mean((1, 2)), maps[1])
+        return Encoding(x.mean((1, 2)), maps[2], tuple(maps[:2]))
+
+
+class RegionResNet(nn.Module):
+    """SSR's variant of a ResNet-18 (Chen et al. 2024), with norms only after the stem and on the shortcuts."""
+
+    width: int
+    blocks: tuple[int, ...] = RESNET18
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "b side side c"], train: bool) -> Float[Array, "b 32*width"]:
+        def conv(x: Array, features: int, size: int = 3, stride: int = 1, bias: bool = False) -> Array:
+            return nn.Conv(features, (size, size), stride, size // 2, use_bias=bias, kernel_init=TORCH_DEFAULT)(x)
+
+        x = nn.relu(batch_norm(conv(conv(x, self.width, bias=True), self.width), train, self.axis_name))
+        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for stage, count in enumerate(self.blocks):
+            features = self.width * 2**stage
+            for stride in (2 if stage in (1, 2) else 1, *[1] * (count - 1)):
+                branch = conv(nn.relu(conv(x, features, 3, stride)), features)
+                if x.shape[-1] != features:
+                    x = batch_norm(conv(x, features, 1, stride), train, self.axis_name)
+                x = nn.relu(x + branch)
+        return nn.avg_pool(x, (x.shape[1] - 1,) * 2).reshape(len(x), -1)
 
 
 class PlainEncoder(nn.Module):
@@ -66,7 +92,7 @@ class PlainEncoder(nn.Module):
         # Flattened, not pooled: at this depth, where a feature lies still matters.
         x = nn.Dense(8 * self.width, use_bias=False, kernel_init=HE)(x.reshape(len(x), -1))
         # Pictures of one category are much alike. Batch statistics bring out how they differ.
-        return Encoding(nn.relu(_batch_norm(x, train, self.axis_name)), middle)
+        return Encoding(nn.relu(batch_norm(x, train, self.axis_name)), middle)
 
 
 class UNet(nn.Module):
@@ -81,7 +107,7 @@ class UNet(nn.Module):
         conv = functools.partial(nn.Conv, kernel_init=TORCH_DEFAULT)
 
         def block(x: Array, features: int) -> Array:
-            return nn.relu(_batch_norm(conv(features, (3, 3), use_bias=False)(x), train, self.axis_name))
+            return nn.relu(batch_norm(conv(features, (3, 3), use_bias=False)(x), train, self.axis_name))
 
         skips = []
         for level in range(4):

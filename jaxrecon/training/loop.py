@@ -6,7 +6,7 @@ import functools
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,19 +15,19 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import tqdm
+from PIL import Image
 
 from jaxrecon.config import TrainConfig
 from jaxrecon.data.batches import Batch
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.errors import InputError, TrainingError, warn
-from jaxrecon.export.pictures import picture_sheet
 from jaxrecon.files import absolute
-from jaxrecon.methods import DEVICE_AXIS, Method
+from jaxrecon.methods import DEVICE_AXIS, Trainable, Weights
 from jaxrecon.training import run_folder
+from jaxrecon.training.feeds import feed_for
 from jaxrecon.training.logs import Logs
 from jaxrecon.training.step import Metrics, TrainState, initial_state, parallel_step
 
-_PREVIEWED = 8
 _SETTLING_STEPS = 100  # Before so many, a method's figures say little.
 
 
@@ -45,7 +45,7 @@ def train(config: TrainConfig) -> Path:
     """Trains, or continues from the newest checkpoint in `config.out`, and returns that folder."""
     dataset, folder = Dataset(config.data), absolute(config.out)
     config = run_folder.as_stored(dataclasses.replace(config, data=str(dataset.folder), out=str(folder)))
-    method: Method = config.method.build(dataset.info)
+    method: Trainable = config.method.build(dataset.info)
     devices = _devices_for(config.batch_size)
     run_folder.check_can_train(folder, config, dataset.info)
     if _has_finished(folder, config):
@@ -53,7 +53,7 @@ def train(config: TrainConfig) -> Path:
         return folder
     # All that can fail on a user's mistake comes before the first write.
     constants = method.load_constants()
-    batches = dataset.batches(method.inputs, config.batch_size, config.seed, config.flip)
+    batches, preview = feed_for(method, config, dataset)
     # It runs once, so optimising it would cost more than it saves.
     quickly = {"xla_backend_optimization_level": 0}
     fresh = jax.jit(functools.partial(initial_state, method, config), compiler_options=quickly).trace()
@@ -72,7 +72,7 @@ def train(config: TrainConfig) -> Path:
         stream = _stream(batches, start, len(devices))
         with contextlib.closing(Logs(folder, start)) as logs, contextlib.closing(stream):
             steps = _steps(method, config, devices, state, jax.device_put(constants, everywhere), stream)
-            done = _run(method, config, start, steps, _preview_images(dataset), logs, checkpoints)
+            done = _run(method, config, start, steps, preview, logs, checkpoints)
         if config.minutes:
             run_folder.record(folder, dataclasses.replace(config, steps=done, minutes=0.0), dataset.info)
     return folder
@@ -113,7 +113,12 @@ def _stream(batches: grain.MapDataset[Batch], start: int, devices: int) -> grain
 
 
 def _steps(
-    method: Method, config: TrainConfig, devices: list[Any], state: TrainState, constants: Any, stream: Iterator[Batch]
+    method: Trainable,
+    config: TrainConfig,
+    devices: list[Any],
+    state: TrainState,
+    constants: Any,
+    stream: Iterator[Batch],
 ) -> Iterator[_Taken]:
     step, compiled = parallel_step(method, config, devices), set()
     reached, origin = float(state.weights.progress), time.perf_counter()
@@ -133,11 +138,11 @@ def _steps(
 
 
 def _run(
-    method: Method,
+    method: Trainable,
     config: TrainConfig,
     start: int,
     steps: Iterator[_Taken],
-    previewed: np.ndarray,
+    preview: Callable[[Weights], Image.Image],
     logs: Logs,
     checkpoints: ocp.CheckpointManager,
 ) -> int:
@@ -164,9 +169,7 @@ def _run(
             if save:
                 run_folder.save(checkpoints, state)
             if picture:
-                logs.picture(
-                    done, picture_sheet(previewed, method.reconstruct(jax.device_get(state.weights), previewed))
-                )
+                logs.picture(done, preview(jax.device_get(state.weights)))
             bar.update()
             if last:
                 break
@@ -179,9 +182,3 @@ def _finite(step: int, metrics: Metrics) -> dict[str, float]:
     if broken := [name for name, value in values.items() if not math.isfinite(value)]:
         raise TrainingError(f"Not finite at step {step}: {', '.join(broken)}. The checkpoints before it are kept.")
     return values
-
-
-def _preview_images(dataset: Dataset) -> np.ndarray:
-    views = dataset.views("val" if "val" in dataset.info.views else "train")
-    chosen = np.random.default_rng(0).permutation(len(views))[:_PREVIEWED]
-    return np.stack([views[int(index)]["image"] for index in chosen])

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from jaxrecon.config import OptimiserConfig, TrainConfig
-from jaxrecon.methods import DEVICE_AXIS, Method, Outcome, Step, Weights
+from jaxrecon.methods import DEVICE_AXIS, Outcome, Step, Trainable, Weights
 
 
 class TrainState(NamedTuple):
@@ -30,12 +30,14 @@ def learning_rate(config: OptimiserConfig, step: Array, steps: int) -> Array:
     progress = step / steps
     left = (1 + jnp.cos(jnp.pi * progress)) / 2 if config.decay == "cosine" else progress < config.drop_at
     warm = jnp.minimum((step + 1) / max(config.warm_up * steps, 1), 1)
-    return config.learning_rate * warm * (config.final_factor + (1 - config.final_factor) * left)
+    again = jnp.where(progress > config.drop_again_at, config.final_factor, 1)
+    return config.learning_rate * warm * again * (config.final_factor + (1 - config.final_factor) * left)
 
 
 def _adam(config: OptimiserConfig) -> optax.GradientTransformation:
     clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
-    return optax.chain(clip, optax.scale_by_adam())
+    adam = optax.chain(clip, optax.scale_by_adam())
+    return optax.MultiSteps(adam, config.accumulate).gradient_transformation() if config.accumulate > 1 else adam
 
 
 def _keys(config: TrainConfig) -> Array:
@@ -43,7 +45,7 @@ def _keys(config: TrainConfig) -> Array:
     return jax.random.split(jax.random.key(config.seed))
 
 
-def initial_state(method: Method, config: TrainConfig) -> TrainState:
+def initial_state(method: Trainable, config: TrainConfig) -> TrainState:
     """Before the first step."""
     params, statistics, memory = method.initialise(_keys(config)[0])
     return TrainState(
@@ -52,7 +54,7 @@ def initial_state(method: Method, config: TrainConfig) -> TrainState:
 
 
 def gradients(
-    method: Method, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
+    method: Trainable, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
 ) -> tuple[Any, Metrics, TrainState]:
     """The whole batch's gradient and metrics, from this device's share of it. Must run under the axis `DEVICE_AXIS`.
 
@@ -80,7 +82,7 @@ def gradients(
 
 
 def train_step(
-    method: Method, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
+    method: Trainable, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
 ) -> tuple[TrainState, Metrics]:
     """One update. A network that the phase does not train has a zero gradient, and coasts on Adam's momentum."""
     gradient, metrics, state = gradients(method, config, phase, state, constants, batch)
@@ -92,7 +94,9 @@ def train_step(
     return TrainState(weights, optimiser, state.memory, state.step + 1), metrics | {"learning_rate": rate}
 
 
-def parallel_step(method: Method, config: TrainConfig, devices: list[Any]) -> Callable[..., tuple[TrainState, Metrics]]:
+def parallel_step(
+    method: Trainable, config: TrainConfig, devices: list[Any]
+) -> Callable[..., tuple[TrainState, Metrics]]:
     """`train_step(phase, state, constants, batch)` for a batch with a leading axis of devices. Consumes the state.
 
     Each phase is compiled by itself: inside a `lax.switch`, a convolution's gradient is 30 times slower on a CPU.

@@ -1,14 +1,11 @@
 """`jaxrecon eval`."""
 
 import dataclasses
-import json
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import tqdm
 import trimesh
 
 from jaxrecon.data.dataset import Dataset
@@ -32,36 +29,14 @@ from jaxrecon.evaluation.protocol import (
     score_shape,
     summarise,
 )
+from jaxrecon.evaluation.ssr import SSR
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.geometry.cameras import Camera
 from jaxrecon.geometry.points import LabelledPoints, nearest
-from jaxrecon.parallel import map_in_threads
+from jaxrecon.verbs.evaluating_rooms import evaluate_rooms
 from jaxrecon.verbs.model import Model, Reconstruction, load
-
-
-class Evaluation(NamedTuple):
-    """A split's scores."""
-
-    summary: dict[str, Any]
-    objects: list[dict[str, Any]]
-
-    def save(self, path: PathLike) -> None:
-        """As one JSON object."""
-        path = absolute(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(self._asdict(), indent=2) + "\n", encoding="utf-8")
-
-
-def score_each(names: Sequence[str], score: Callable[[int], Scores]) -> list[Scores]:
-    """On all cores, with a progress bar."""
-    scores = map_in_threads(score, range(len(names)))
-    scores = tqdm.tqdm(scores, "scoring", len(names), unit=" objects", file=sys.stderr, mininterval=2)
-    return [{"id": name, **row} for row, name in zip(scores, names, strict=True)]
-
-
-def file_stem(name: str) -> str:
-    """Of an object's mesh. An id may be a path."""
-    return name.replace("/", "__").replace("\\", "__")
+from jaxrecon.verbs.scenes import RESOLUTION
+from jaxrecon.verbs.scores import Evaluation, derangement, file_stem, score_each
 
 
 def evaluate(
@@ -75,17 +50,21 @@ def evaluate(
     limit: int | None = None,
     icp_points: int = ICP_POINTS,
     meshes: PathLike | None = None,
+    resolution: int = RESOLUTION,
 ) -> Evaluation:
     """Scores each object of a split from one view, which its id determines.
 
     Args:
         data: By default, the data set that the run was trained on.
         protocol: `partonomic`, `partonomic-no-icp` or `cub`. By default the first, or without 3D truth the last.
+            For rooms, `ssr`.
         shuffle: A control: score each object against the shape predicted for another. Pose errors stay as they are.
-        constant: The baseline: in place of the run, score the medoid of the data's training set.
+        constant: The baseline: in place of the run, score the medoid of the data's training set, or for
+            rooms each category's mean shape.
         limit: Score only so many objects, from the first.
         icp_points: The points of each cloud that the alignment is fitted to.
         meshes: A folder for the predictions, as `<id>.glb` in the frame and the units of each object's source file.
+        resolution: For rooms: the nodes a side that meshes are extracted on.
     """
     if limit is not None and limit < 1:
         raise InputError("The limit must be at least 1.")
@@ -93,6 +72,10 @@ def evaluate(
         raise InputError("The constant shape has no predictions to shuffle or to write.")
     model = load(run)
     dataset = _dataset_for(model, data)
+    if dataset.info.rooms:
+        check_protocol(protocol or SSR, [SSR], icp_points)
+        folder = absolute(meshes) if meshes else None
+        return evaluate_rooms(model, dataset, split, shuffle, constant, limit, resolution, folder)
     objects, all_views = dataset.objects(split), dataset.views(split)
     available = [MASKS] if split in dataset.info.splits_without_truth else [WITH_ICP, WITHOUT_ICP, MASKS]
     protocol = protocol or available[0]
@@ -107,7 +90,7 @@ def evaluate(
     results = [] if constant else model.reconstruct_prepared([view["image"] for view in views])
     placed = [_placed(*pair) for pair in zip(results, views, strict=False)] if dataset.info.has_cameras else results
     parts = WHOLE not in (dataset.info.part_names, *(result.part_names for result in results))
-    donors = _derangement(len(names)) if shuffle else range(len(names))
+    donors = derangement(len(names)) if shuffle else range(len(names))
 
     if protocol == MASKS:
         fixed_mask = _constant_mask(dataset) if constant else None
@@ -136,7 +119,9 @@ def _dataset_for(model: Model, data: PathLike | None) -> Dataset:
     if data is None and not absolute(model.config.data).is_dir():
         raise InputError(f"The run's data is no longer at {model.config.data}. Say where it is with --data.")
     dataset = Dataset(model.config.data if data is None else data)
-    for field in ("part_names", "image_size"):
+    if bool(model.data.rooms) != bool(dataset.info.rooms):
+        raise InputError(f"One of the run and {dataset.folder} is of rooms, and the other of single objects.")
+    for field in () if dataset.info.rooms else ("part_names", "image_size"):
         ours, theirs = getattr(model.data, field), getattr(dataset.info, field)
         if ours != theirs and WHOLE not in (ours, theirs):
             raise InputError(f"The run was trained with {field} {ours}, but {dataset.folder} has {theirs}.")
@@ -177,9 +162,3 @@ def _write_in_source_frames(
         if not is_failure(mesh):
             vertices = trimesh.transform_points(mesh.vertices, to_source_of(objects[index]))
             dataclasses.replace(mesh, vertices=vertices).save(folder / f"{file_stem(name)}.glb")
-
-
-def _derangement(count: int) -> list[int]:
-    """A seeded permutation in one cycle, so that nothing keeps its place."""
-    cycle = np.random.default_rng(0).permutation(count)
-    return np.roll(cycle, 1)[np.argsort(cycle)].tolist()

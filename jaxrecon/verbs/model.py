@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, overload
 
 import jax
 import numpy as np
@@ -12,15 +13,18 @@ from PIL import Image
 from jaxrecon.config import TrainConfig
 from jaxrecon.data.photographs import Framings, frame_picture
 from jaxrecon.data.picture_files import PictureLike
+from jaxrecon.data.rooms.photographs import Description, observe
 from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
 from jaxrecon.export.glb import to_glb
 from jaxrecon.export.pictures import picture_sheet
 from jaxrecon.files import PathLike, absolute
-from jaxrecon.methods import Method, Weights
+from jaxrecon.methods import Weights
+from jaxrecon.observation import Observation
 from jaxrecon.part_mesh import PartMesh
 from jaxrecon.render import Hard, Mesh, render_mesh
 from jaxrecon.training import run_folder
+from jaxrecon.verbs.scenes import RESOLUTION, Scene, compose
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -51,15 +55,46 @@ class Model:
     step: int
     config: TrainConfig = dataclasses.field(repr=False)
     data: DatasetInfo = dataclasses.field(repr=False)  # What it was trained on.
-    method: Method = dataclasses.field(repr=False)
+    method: Any = dataclasses.field(repr=False)  # A `Method`, or a `RoomMethod` if the data is of rooms.
     weights: Weights = dataclasses.field(repr=False)
 
-    def reconstruct(self, image: PictureLike, mask: PictureLike | None = None) -> Reconstruction:
+    @overload
+    def reconstruct(self, image: Observation, *, resolution: int = ..., coloured: bool = ...) -> Scene: ...
+
+    @overload
+    def reconstruct(self, image: PictureLike, mask: PictureLike | None = None) -> Reconstruction: ...
+
+    def reconstruct(
+        self, image: Any, mask: PictureLike | None = None, *, resolution: int = RESOLUTION, coloured: bool = True
+    ) -> Reconstruction | Scene:
         """The object in a file, a Pillow image or a channels-last array (integers to 255, or floats to 1).
 
-        Without `mask`, the picture needs a transparent or a plain background.
+        Without `mask`, the picture needs a transparent or a plain background. A model of rooms takes an `Observation`
+        instead, and returns a `Scene` whose meshes have `resolution` nodes a side.
         """
+        if self.data.rooms:
+            return compose(self.method, self.weights, self.data.rooms, image, resolution, coloured)
         return self.reconstruct_best(frame_picture(image, mask, self.data))
+
+    def observe(
+        self,
+        image: PictureLike,
+        objects: Description,
+        *,
+        prior: PictureLike | None = None,
+        depth_model: str | None = None,
+    ) -> Observation:
+        """A photograph of a room, with a camera and 3D boxes that are estimated as far as `objects` does not give them.
+
+        Args:
+            objects: A JSON file or its content, `{"objects": [{"category": "chair", "box": [left, top, right,
+                bottom]}]}`, or a folder of masks that are named after their categories.
+            prior: Relative inverse depth, as an array, a `.npy` file or a grey picture.
+            depth_model: In place of `prior`: an ONNX estimator, as a file or a name on huggingface.co.
+        """
+        if not self.data.rooms:
+            raise InputError("This model is of single objects. Pass the picture to `reconstruct`.")
+        return observe(image, objects, self.data.rooms, prior, depth_model)
 
     def reconstruct_best(self, framings: Framings) -> Reconstruction:
         """From the framing whose outline the model explains best. At a wrong zoom it may take a back for a front."""

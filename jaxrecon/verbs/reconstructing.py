@@ -1,39 +1,111 @@
 """`jaxrecon reconstruct`."""
 
 import collections
-import itertools
-from collections.abc import Sequence
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from PIL import Image
+
+from jaxrecon.data.builders import check_size
+from jaxrecon.data.dataset import Dataset
 from jaxrecon.data.photographs import frame_picture
 from jaxrecon.data.picture_files import picture_suffixes
+from jaxrecon.data.rooms.split import RoomSplit
 from jaxrecon.errors import InputError
-from jaxrecon.files import PathLike, absolute
-from jaxrecon.verbs.model import load
+from jaxrecon.files import PathLike, absolute, distinct_names
+from jaxrecon.observation import Observation
+from jaxrecon.verbs.model import Model, Reconstruction, load
+from jaxrecon.verbs.scenes import RESOLUTION, SHEET_SIDE, Scene
+from jaxrecon.verbs.scores import file_stem
 
 _SHEET_SUFFIX = ".sheet.png"
 
+type Results = Iterator[tuple[str, Reconstruction | Scene, Callable[[], Image.Image]]]
 
-def reconstruct(run: PathLike, images: Sequence[PathLike], out: PathLike, masks: PathLike | None = None) -> list[Path]:
+
+def reconstruct(
+    run: PathLike, images: Sequence[PathLike], out: PathLike, masks: PathLike | None = None, **room_options: Any
+) -> list[Path]:
     """Writes `out/<stem>.glb` and `out/<stem>.sheet.png` for each picture, and returns the GLBs' paths.
 
     Every picture is read before anything is written.
 
     Args:
-        images: Files, or folders of pictures.
-        masks: One picture's mask, or a folder with a mask of the same stem for each picture.
+        images: Files, or folders of pictures. For a model of rooms: one photograph, or one data set.
+        masks: One picture's mask, or a folder with a mask of the same stem for each picture. For a room: a folder with
+            a mask for each object, named like `chair_1.png`.
+        room_options: Those of `scenes_of`.
     """
-    model, folder = load(run), absolute(out)
+    model, folder, written = load(run), absolute(out), []
+    if model.data.rooms:
+        results = scenes_of(model, images, masks, **room_options)
+    elif room_options:
+        raise InputError(f"The option {min(room_options)} applies only to a model of rooms.")
+    else:
+        results = _meshes_of(model, images, masks)
+    for stem, result, sheet in results:
+        written.append(result.save(folder / f"{stem}.glb"))
+        sheet().save(folder / f"{stem}{_SHEET_SUFFIX}")
+    return written
+
+
+def _meshes_of(model: Model, images: Sequence[PathLike], masks: PathLike | None) -> Results:
     files = [file for entry in map(Path, images) for file in _expand(entry.expanduser())]
     mask_files = [None] * len(files) if masks is None else _masks_for(files, absolute(masks))
     framings = [frame_picture(file, mask, model.data) for file, mask in zip(files, mask_files, strict=True)]
-    written = []
-    for stem, result in zip(
-        _distinct([file.stem for file in files]), map(model.reconstruct_best, framings), strict=True
-    ):
-        written.append(result.save(folder / f"{stem}.glb"))
-        result.sheet().save(folder / f"{stem}{_SHEET_SUFFIX}")
-    return written
+    for stem, framing in zip(distinct_names([file.stem for file in files]), framings, strict=True):
+        yield stem, (result := model.reconstruct_best(framing)), result.sheet
+
+
+def scenes_of(
+    model: Model,
+    images: Sequence[PathLike],
+    masks: PathLike | None,
+    *,
+    objects: PathLike | None = None,
+    prior: PathLike | None = None,
+    depth_model: str | None = None,
+    split: str = "test",
+    room: str = "",
+    resolution: int = RESOLUTION,
+    coloured: bool = True,
+    view_size: int = SHEET_SIDE,
+) -> Results:
+    """Each room's name, its scene, and the function that draws its views. Prints what had to be assumed.
+
+    Args:
+        objects: For a photograph: a JSON file with each object's category and 2D box, and whatever else is known.
+        prior: For a photograph: its relative inverse depth, as a `.npy` file or a grey picture.
+        depth_model: For a photograph: an ONNX estimator that makes the prior.
+        split: For a data set: whose rooms are reconstructed.
+        room: For a data set: only the rooms with this in their name.
+        view_size: The longer side of each view, in pixels.
+    """
+    if len(images) != 1:
+        raise InputError(f"A model of rooms takes one photograph or one data set at a time, got {len(images)}.")
+    check_size(view_size)
+    path = absolute(images[0])
+    observations: Iterable[tuple[str, Observation]]
+    if path.is_dir():
+        if objects or masks or prior or depth_model:
+            raise InputError(f"{path} is a folder, so it is read as a data set, which has its own boxes and priors.")
+        found = RoomSplit(Dataset(path), split)
+        rows = [row for row, name in enumerate(found.room_names()) if room in name]
+        if not rows:
+            raise InputError(f"No {split} room of {path} has {room!r} in its name. The first is {found.room(0)[0]!r}.")
+        observations = ((name, read.observation) for name, read in map(found.room, rows))
+    elif described := bool(objects) != bool(masks) and (objects or masks):
+        observations = [(path.stem, model.observe(path, described, prior=prior, depth_model=depth_model))]
+    else:
+        raise InputError("Say what is in the photograph, with either --objects FILE.json or --masks DIR.")
+    for name, observation in observations:
+        scene = model.reconstruct(observation, resolution=resolution, coloured=coloured)
+        for assumption in observation.assumptions:
+            print(f"Assumed: {assumption}", file=sys.stderr)
+        yield file_stem(name), scene, functools.partial(scene.sheet, side=view_size)
 
 
 def _expand(entry: Path) -> list[Path]:
@@ -62,16 +134,3 @@ def _masks_for(files: list[Path], masks: Path) -> list[Path]:
         if len(by_stem[stem]) != 1:
             raise InputError(f"{masks} must hold one mask with the stem {stem!r}, and holds {len(by_stem[stem])}.")
     return [by_stem[file.stem][0] for file in files]
-
-
-def _distinct(stems: list[str]) -> list[str]:
-    """Numbers repeats from 2. Case does not count, since many file systems ignore it."""
-    taken, seen, names = {stem.casefold() for stem in stems}, set(), []
-    for stem in stems:
-        name = stem
-        if stem.casefold() in seen:
-            name = next(f"{stem}-{n}" for n in itertools.count(2) if f"{stem}-{n}".casefold() not in taken)
-        seen.add(stem.casefold())
-        taken.add(name.casefold())
-        names.append(name)
-    return names

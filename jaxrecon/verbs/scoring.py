@@ -25,15 +25,17 @@ from jaxrecon.evaluation.protocol import (
     score_shape,
     summarise,
 )
+from jaxrecon.evaluation.ssr import SSR, Surface, score_surface
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.geometry.points import LabelledPoints
-from jaxrecon.verbs.evaluating import Evaluation, file_stem, score_each
+from jaxrecon.verbs.scores import Evaluation, file_stem, score_each
 
 
 class _Truth(NamedTuple):
     names: Sequence[str]
     part_names: tuple[str, ...]
-    read: Callable[[int], tuple[LabelledPoints, np.ndarray]]  # In the unit cube, with the way back to its file's frame.
+    # Points in the unit cube or a surface twice that size, with the way from the unit cube to its file's frame.
+    read: Callable[[int], tuple[LabelledPoints | Surface, np.ndarray]]
 
 
 def score(
@@ -50,11 +52,11 @@ def score(
     Args:
         predictions: A mesh, or a folder of meshes named like their true objects, in the frame and units of those.
         truth: A mesh, a folder of meshes, or a data set, of which `split` is used.
-        protocol: `partonomic` or `partonomic-no-icp`.
+        protocol: `partonomic`, `partonomic-no-icp` or `ssr`, which reads no parts and needs meshes as the truth.
         parts: Whether to read labels on both sides, as `jaxrecon data meshes` does, and score the parts.
     """
-    check_protocol(protocol, [WITH_ICP, WITHOUT_ICP], icp_points)
-    icp_points, true = icp_points if protocol == WITH_ICP else 0, _open_truth(absolute(truth), split, parts)
+    check_protocol(protocol, [WITH_ICP, WITHOUT_ICP, SSR], icp_points)
+    icp_points, true = icp_points if protocol == WITH_ICP else 0, _open_truth(absolute(truth), split, parts, protocol)
     found = open_meshes(absolute(predictions), true.part_names, labelled=bool(true.part_names))
     if unknown := [name for name in found.part_names if name not in true.part_names]:
         raise InputError(
@@ -69,7 +71,7 @@ def score(
     labelled = set()
 
     def score_one(index: int) -> Scores:
-        name, (cloud, to_source), shape = true.names[index], true.read(index), None
+        name, (own, to_source), shape = true.names[index], true.read(index), None
         try:
             if file_stem(name) in by_stem:
                 mesh = found.read(by_stem[file_stem(name)])
@@ -78,7 +80,10 @@ def score(
                 labelled.add(shape.part_weights.any())
         except BadMesh as error:
             warn(f"{error} It counts as a failure.")
-        return score_shape(shape, cloud, generator_for(f"samples {name}"), icp_points, bool(true.part_names))
+        rng = generator_for(f"samples {name}")
+        if isinstance(own, Surface):
+            return score_surface(shape and Surface(2 * shape.vertices, shape.faces), own, rng)
+        return score_shape(shape, own, rng, icp_points, bool(true.part_names))
 
     rows = score_each(true.names, score_one)
     if not any(labelled):
@@ -86,9 +91,11 @@ def score(
     return Evaluation({"protocol": protocol, "icp_points": icp_points} | summarise(rows), rows)
 
 
-def _open_truth(path: Path, split: str, parts: bool) -> _Truth:
+def _open_truth(path: Path, split: str, parts: bool, protocol: str) -> _Truth:
     if (path / DESCRIPTION).is_file():
         dataset = Dataset(path)
+        if dataset.info.rooms or protocol == SSR:
+            raise InputError("For rooms, and for the protocol ssr, the truth must be a mesh or a folder of meshes.")
         objects, names = dataset.objects(split), dataset.info.part_names
         if split in dataset.info.splits_without_truth:
             raise InputError(f"The split {split} of {path} has no 3D truth.")
@@ -97,11 +104,13 @@ def _open_truth(path: Path, split: str, parts: bool) -> _Truth:
             names if parts and names != WHOLE else (),
             lambda index: (truth_in(objects[index]), to_source_of(objects[index])),
         )
-    found = open_meshes(path, labelled=parts)
+    found = open_meshes(path, labelled=parts and protocol != SSR)
     ids = list(found.files)
 
-    def read(index: int) -> tuple[LabelledPoints, np.ndarray]:
+    def read(index: int) -> tuple[LabelledPoints | Surface, np.ndarray]:
         mesh = found.read(ids[index]).normalised()
+        if protocol == SSR:
+            return Surface(2 * mesh.vertices, mesh.faces), mesh.to_source
         return mesh.sample(SCORING_POINTS, generator_for(f"points {ids[index]}")), mesh.to_source
 
     return _Truth(ids, found.part_names, read)

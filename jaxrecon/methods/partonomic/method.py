@@ -58,6 +58,8 @@ class PartonomicConfig(MethodConfig):
 
     def build(self, data: DatasetInfo) -> "Partonomic":
         network, from_3d = self.network, self.supervision == "3d"
+        if data.rooms:
+            raise InputError("This data is of rooms, which the presets dual-s3d and ssr learn from.")
         if data.image_size % 16 and not network.shared_encoder:
             raise InputError(f"The U-Net needs a picture size that is a multiple of 16, got {data.image_size}.")
         if data.image_size % self.pose.reduction:

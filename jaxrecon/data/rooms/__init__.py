@@ -1,0 +1,1 @@
+"""Pictures of rooms, with their objects' boxes and signed distance grids."""
