@@ -50,6 +50,13 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def rooms(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "rooms"
+    jaxrecon.prepare_data("rooms", folder, count=4, size=96)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def run(data, tmp_path_factory):
     """A finished run, which tests must not change."""
     out = tmp_path_factory.mktemp("runs") / "mein Stuhl é"

@@ -76,7 +76,8 @@ class BoxBound:
             def go_on() -> Samples:
                 new = _inverse_cdf(t, error(upper) + 1e-6, jnp.linspace(0, 1, self.per_round))
                 merged = jnp.hstack([t, new]), jnp.hstack([s, jax.lax.stop_gradient(distance_at(new))])
-                return refine(*jax.lax.sort(merged, num_keys=1), upper, kept, done)
+                ordered = jax.lax.sort(merged, num_keys=1)
+                return refine(ordered[0], ordered[1], upper, kept, done)
 
             waiting = (~done).sum() if axis_name is None else jax.lax.psum((~done).sum(), axis_name)
             return jax.lax.cond(waiting > 0, go_on, lambda: kept)

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Key
 
-from jaxrecon.geometry.boxes import Box, Numbers, Rays, camera_rays, pixel_centres
+from jaxrecon.geometry.boxes import Box, Rays, camera_rays, pixel_centres
 from jaxrecon.geometry.cameras import Camera
 from jaxrecon.geometry.meshes import normalize
 from jaxrecon.render.boxbound import BoxBound, laplace_density
@@ -42,10 +42,10 @@ class Marched(NamedTuple):
 class Volume(NamedTuple):
     """What rays see. Normals and channels are multiplied by the opacity, and depth is not."""
 
-    opacity: Float[Numbers, "..."]
-    depth: Float[Numbers, "..."]  # Along the ray, or for a camera's pixels along its axis.
-    normals: Float[Numbers, "... 3"]  # In the world, or for a camera's pixels in its frame.
-    channels: Float[Numbers, "... c"]
+    opacity: Float[Any, "..."]
+    depth: Float[Any, "..."]  # Along the ray, or for a camera's pixels along its axis.
+    normals: Float[Any, "... 3"]  # In the world, or for a camera's pixels in its frame.
+    channels: Float[Any, "... c"]
 
     def seen_by(self, camera: Camera, rays: Rays) -> "Volume":
         """Of a list of rays, in the terms of the camera that they come from."""
@@ -122,7 +122,7 @@ def render_solids(
     for band in (met[start : start + _BAND] for start in range(0, len(met), _BAND)):
         seen = _render_band(solids, Rays(*(x[band] for x in rays)), hits[:, band], beta, sampler, 5 + channels)
         for whole, part in zip(picture, seen, strict=True):
-            whole[band] = part  # type: ignore[index]
+            whole[band] = part
     return Volume(*(np.asarray(x).reshape(pixels.shape[:-1] + x.shape[1:]) for x in picture.seen_by(camera, rays)))
 
 

@@ -65,11 +65,10 @@ def evaluate_rooms(
             meshes.mkdir(parents=True, exist_ok=True)
             (meshes / f"{file_stem(names[index])}.glb").write_bytes(encode_meshes(placed, ".glb"))
         stretch = truth.half_size / truth.half_size.max() / _GRID_FILL
-        pair = (
-            ssr.Surface(x.vertices * stretch, x.faces) for x in (found, _surface_of_grid(item.grid.values, resolution))
-        )
+        true = _surface_of_grid(item.grid.values, resolution)
+        own, reference = (ssr.Surface(x.vertices * stretch, x.faces) for x in (found, true))
         hidden = 1 - (truth.visible & truth.amodal).sum() / max(truth.amodal.sum(), 1)
-        row = {"category": observed.category, "hidden": float(hidden)} | ssr.score_surface(*pair, rng)  # type: ignore[call-arg, misc]
+        row = {"category": observed.category, "hidden": float(hidden)} | ssr.score_surface(own, reference, rng)
         return row | (_render_scores(fields, item, info.metric_depth, rng) if fields and not shuffle else {})
 
     setting = {"protocol": ssr.SSR, "split": split, "step": model.step, "shuffled": shuffle, "constant": constant}

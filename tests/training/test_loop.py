@@ -187,3 +187,15 @@ def test_learning_rates():
     np.testing.assert_allclose(learning_rate(drop, steps, 100), [1, 1, 1, 0.2, 0.2])
     cosine = OptimiserConfig(learning_rate=1, decay="cosine", warm_up=0.1, final_factor=0.1)
     np.testing.assert_allclose(learning_rate(cosine, steps, 100), [0.1, 0.982, 0.564, 0.55, 0.1], atol=1e-3)
+
+
+def test_accumulated_steps_make_one_update_and_the_rate_can_drop_twice(config, tmp_path):
+    def colour_after(steps):
+        optimiser = OptimiserConfig(learning_rate=0.01, accumulate=3)
+        short = dataclasses.replace(config, out=str(tmp_path / str(steps)), steps=steps, optimiser=optimiser)
+        return colour_of(jaxrecon.train(short))
+
+    # Adam's first update moves every weight by the learning rate.
+    np.testing.assert_allclose(np.abs(colour_after(5) - colour_after(2)), 0.01, rtol=1e-3)
+    twice = OptimiserConfig(learning_rate=1, drop_at=0.5, drop_again_at=0.8)
+    np.testing.assert_allclose([learning_rate(twice, step, 10) for step in (4, 6, 9)], [1, 0.2, 0.04], rtol=1e-6)

@@ -93,7 +93,8 @@ def _fill(source: RoomSource, side: int, estimator: Estimator | None, spools: Ma
     views, objects, digest = spools["views"], spools["objects"], hashlib.sha256(source.prior.encode())
     items = [(split, name) for split, names in source.ids.items() for name in names]
     shapes: dict[str, dict[str, int]] = collections.defaultdict(dict)
-    sizes, ids = collections.defaultdict(list), collections.defaultdict(set)
+    sizes: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+    ids = collections.defaultdict(set)
     results = prepared_on_all_cores(functools.partial(_prepare, source, side, estimator), items, "rooms")
     for prepared, (split, _) in zip(results, items, strict=True):
         places = np.int32(objects.counts[split] + np.arange(len(prepared.objects)))

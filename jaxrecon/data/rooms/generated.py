@@ -107,7 +107,7 @@ def _drawn(placed: list[_Placed], camera: Camera, rng: np.random.Generator) -> R
             if mesh.paint
             else palette[mesh.labels[faces] % len(palette)]
         )
-    light = camera.rotation @ (rng.uniform(-1, 1), 1.2, rng.uniform(0, 1))
+    light = np.asarray(camera.rotation) @ (rng.uniform(-1, 1), 1.2, rng.uniform(0, 1))
     lit = albedo * (0.65 + 0.35 * normals @ (light / np.linalg.norm(light)))[..., None]
     image = np.round(255 * (lit + rng.normal(0, 0.004, lit.shape)).clip(0, 1)).astype(np.uint8)
 
@@ -116,6 +116,6 @@ def _drawn(placed: list[_Placed], camera: Camera, rng: np.random.Generator) -> R
         amodal, visible, category = layer.face_index >= 0, nearest == index, shape.partition("/")[0]
         if visible.sum() > max(_LEAST_VISIBLE * amodal.sum(), _LEAST_AREA * amodal.size):
             objects.append(ObservedObject(category, box, region_of(amodal), f"{category}_{index}"))
-            truths.append(ObjectTruth(shape, FILL * box.scale, amodal, visible))
+            truths.append(ObjectTruth(shape, FILL * np.asarray(box.scale), amodal, visible))
     observation = Observation(image=image, camera=camera, objects=tuple(objects), prior=stand_in(depth, rng))
     return Room(observation, tuple(truths), depth, normals)

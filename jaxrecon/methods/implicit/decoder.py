@@ -1,7 +1,9 @@
 """The signed distance network and the colour network, whose layers are all weight-normalised."""
 
+import itertools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -70,16 +72,14 @@ class DistanceNetwork(nn.Module):
         ends = [sum(x.shape[-1] for x in inputs[:count]) for count in (1, 2, 3)]
         sizes = [ends[-1] if index in (0, skip) else width for index in range(self.config.layers)]
 
-        kernel, bias = _Weights((sizes[0], sizes[1]), _from_position_only)()
-        # Each input is multiplied where it is smallest: the code once, and a ray's pixel once.
-        x = _softplus(sum((x @ rows for x, rows in zip(inputs, jnp.split(kernel, ends[:-1]), strict=True)), bias))
-        for index in range(1, len(sizes) - 1):
-            if index == skip:
-                x += jnp.concatenate([jnp.broadcast_to(part, (*x.shape[:-1], part.shape[-1])) for part in inputs], -1)
-            kernel, bias = _Weights(
-                (sizes[index], sizes[index + 1]), _from_position_only if index == skip else HE_FAN_OUT
-            )()
-            x = _softplus(x @ kernel + bias)
+        x: Any = None
+        for index, shape in enumerate(itertools.pairwise(sizes)):
+            kernel, total = _Weights(shape, _from_position_only if index in (0, skip) else HE_FAN_OUT)()
+            if index in (0, skip):
+                # Each input is multiplied where it is smallest: the code once, and a ray's pixel once.
+                for part, rows in zip(inputs[::-1], jnp.split(kernel, ends[:-1])[::-1], strict=True):
+                    total += part @ rows
+            x = _softplus(total if x is None else total + x @ kernel)
         kernel, bias = _Weights((width, 1 + width), _to_a_sphere, -_FIRST_RADIUS)()
         # Apart, so that the compiler drops the feature where only the distance is used.
         return x @ kernel[:, 0] + bias[0], x @ kernel[:, 1:] + bias[1:]

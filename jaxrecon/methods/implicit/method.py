@@ -145,7 +145,7 @@ class Implicit:
 
     @functools.partial(jax.jit, static_argnums=0)
     def _code(self, weights: Weights, features: Features, arrays: Arrays) -> Array:
-        return self._encode_region(weights, *_batch_of_one((features, arrays)), None)[0][0]
+        return self._encode_region(weights, _batch_of_one(features), _batch_of_one(arrays), None)[0][0]
 
     def _encode_picture(self, weights: Weights, batch: Arrays, keys: Array | None) -> tuple[Features, Any]:
         return _apply(
