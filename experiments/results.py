@@ -6,33 +6,34 @@ Run it again to continue where it stopped. Data, runs and scores that exist are 
 import argparse
 import json
 import statistics
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
+from tables import markdown
 
 import jaxrecon
 from jaxrecon.data.dataset import DESCRIPTION, Dataset
 from jaxrecon.export.pictures import picture_sheet
 from jaxrecon.verbs.training import split_cpu_into_devices
 
-CATEGORIES = ("airplane", "car", "chair", "lamp", "table")
+# Steps are those of the small presets. The full ones take their recipes'.
+CATEGORIES = {"airplane": 4000, "car": 4000, "chair": 12000, "lamp": 4000, "table": 4000}
+COMPARED_STEPS, BIRD_STEPS = 1500, 3000
 MODELS = ("unicorn", "ast", "base", "deform", "partonomic")
 SUPERVISION = ("pictures", "masks", "parts", "3d")
-CATEGORY_STEPS, COMPARED_STEPS = 4000, 1500  # Of the small presets. The full ones take their recipes'.
 SCORES = {
-    "chamfer_l1": "Chamfer-L1",
-    "chamfer_l1_no_icp": "Without ICP",
-    "f_score": "F-score",
-    "part_chamfer_l1": "Part Chamfer-L1",
-    "released_part_chamfer_l1": "Released formula",
-    "part_accuracy": "Part accuracy",
-    "part_miou": "Part mIoU",
-    "azimuth_error_median": "Azimuth error",
+    "chamfer_l1": ("Chamfer-L1", 3),
+    "chamfer_l1_no_icp": ("Without ICP", 3),
+    "f_score": ("F-score", 3),
+    "part_chamfer_l1": ("Part Chamfer-L1", 3),
+    "released_part_chamfer_l1": ("Released formula", 3),
+    "part_accuracy": ("Part accuracy", 3),
+    "part_miou": ("Part mIoU", 3),
+    "azimuth_error_median": ("Azimuth error", 1),
 }
-POSES = {f"{x}_error_median": f"{x.title()} error" for x in ("azimuth", "elevation", "roll")}
+POSES = {f"{x}_error_median": (f"{x.title()} error", 1) for x in ("azimuth", "elevation", "roll")}
 
 
 class Run(NamedTuple):
@@ -41,7 +42,7 @@ class Run(NamedTuple):
     category: str
     preset: str = "partonomic"
     supervision: str = "parts"
-    steps: int = CATEGORY_STEPS
+    steps: int = COMPARED_STEPS
 
     @property
     def name(self) -> str:
@@ -49,10 +50,10 @@ class Run(NamedTuple):
 
 
 TABLES = {
-    "categories": {category: Run(category) for category in CATEGORIES},
-    "models": {model: Run("chair", model, steps=COMPARED_STEPS) for model in MODELS},
-    "supervision": {kind: Run("chair", supervision=kind, steps=COMPARED_STEPS) for kind in SUPERVISION},
-    "birds": {"bird": Run("bird")},
+    "categories": {category: Run(category, steps=steps) for category, steps in CATEGORIES.items()},
+    "models": {model: Run("chair", model) for model in MODELS},
+    "supervision": {kind: Run("chair", supervision=kind) for kind in SUPERVISION},
+    "birds": {"bird": Run("bird", steps=BIRD_STEPS)},
 }
 
 
@@ -92,11 +93,11 @@ class Study(NamedTuple):
         own = {label: self.scores(run)["summary"] for label, run in runs.items()}
         constants = {run.category: self.scores(run, constant=True)["summary"] for run in runs.values()}
         if len(constants) == 1:
-            return _markdown(columns, own | {"*constant*": next(iter(constants.values()))})
+            return markdown(columns, own | {"*constant*": next(iter(constants.values()))})
         rows = {}
         for label, pair in (*((x, (own[x], constants[x])) for x in runs), ("**mean**", map(_mean, (own, constants)))):
             rows[label], rows[f"{label}, *constant*"] = pair
-        return _markdown(columns, rows)
+        return markdown(columns, rows)
 
     def picture(self, runs: dict[str, Run], count: int = 5) -> Image.Image:
         """A column for each run, with the first test objects: the input, its parts, and its parts from elsewhere."""
@@ -117,17 +118,6 @@ class Study(NamedTuple):
 
 def _mean(summaries: dict[str, dict[str, Any]]) -> dict[str, float]:
     return {key: statistics.fmean(x[key] for x in summaries.values()) for key in SCORES if key not in POSES}
-
-
-def _markdown(columns: dict[str, str], rows: dict[str, dict[str, Any]]) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(cells)} |\n"
-
-    def cell(row: dict[str, Any], key: str) -> str:
-        return "" if key not in row else f"{row[key]:.1f}" if key in POSES else f"{row[key]:.3f}"
-
-    body = "".join(line([label, *(cell(row, key) for key in columns)]) for label, row in rows.items())
-    return line(["", *columns.values()]) + "|---" * (len(columns) + 1) + "|\n" + body
 
 
 def main() -> None:

@@ -61,7 +61,7 @@ def small(encoder: EncoderConfig, category: str, data: str, out: str) -> TrainCo
         ),
     )
     optimiser = OptimiserConfig(learning_rate=3e-3, warm_up=0.02, decay="cosine", final_factor=0.02, clip_norm=0.7)
-    return TrainConfig(data=data, out=out, method=method, steps=6000, batch_size=8, optimiser=optimiser)
+    return TrainConfig(data=data, out=out, method=method, steps=4000, batch_size=8, optimiser=optimiser)
 
 
 _SMALL_DUAL = EncoderConfig(
