@@ -73,7 +73,7 @@ def test_batches_cover_every_view_once_an_epoch_and_depend_only_on_their_index(d
 def test_data_too_large_for_memory_streams_the_same_batches(data, monkeypatch):
     keys = ["image", "parts", "points", "other_mask"]
     kept = Dataset(data).batches(keys, 8, 0)[5]
-    monkeypatch.setattr(batches, "_CACHE_BYTES", 1000)
+    monkeypatch.setattr(batches, "CACHE_BYTES", 1000)
     np.testing.assert_equal(Dataset(data).batches(keys, 8, 0)[5], kept)
 
 

@@ -99,7 +99,7 @@ def test_an_interrupted_run_continues_exactly_as_an_unbroken_one(config, tmp_pat
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "picture_sheet", interrupt)
+        patch.setattr("jaxrecon.training.feeds.picture_sheet", interrupt)
         jaxrecon.train(config)
     moved = shutil.move(config.out, tmp_path / "moved")
     assert jaxrecon.load(moved).step == 20

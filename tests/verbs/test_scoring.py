@@ -5,10 +5,12 @@ import json
 import numpy as np
 import pytest
 import trimesh
+from scipy.spatial import KDTree
 
 import jaxrecon
 from jaxrecon.cli import main
 from jaxrecon.data.dataset import Dataset
+from jaxrecon.data.procedural import procedural
 from jaxrecon.errors import InputError
 from jaxrecon.evaluation import protocol
 from tests.data.layouts import write
@@ -71,15 +73,16 @@ def test_the_meshes_that_eval_writes_get_evals_scores(run, data, tmp_path):
 
 def test_the_constant_shape_is_the_medoid_and_ignores_the_picture(run, data):
     def chamfer(first, second):
-        gaps = np.linalg.norm(first[:, None] - second, axis=-1)
-        return 5 * (gaps.min(0).mean() + gaps.min(1).mean())
+        return 5 * (KDTree(first).query(second)[0].mean() + KDTree(second).query(first)[0].mean())
 
     training, test = ([x["points"] for x in Dataset(data).objects(split)] for split in ("train", "test"))
-    sums = [sum(chamfer(a[:300], b[:300]) for b in training if a is not b) for a in training]
-    likeliest = [[chamfer(training[index][:2000], x[:2000]) for x in test] for index in np.argsort(sums)[:2]]
+    sums = [sum(chamfer(a, b) for b in training) for a in training]
+    # The baseline is a surface, so its points are dense.
+    surfaces = (procedural("chair").surface(f"chair-train-{index:05d}") for index in np.argsort(sums)[:2])
+    likeliest = [[chamfer(x.sample(50_000, np.random.default_rng(0)).points, y) for y in test] for x in surfaces]
     scores = jaxrecon.evaluate(run, constant=True, protocol="partonomic-no-icp")
     found = [row["chamfer_l1"] for row in scores.objects]
-    assert any(np.allclose(found, expected, atol=0.05) for expected in likeliest)
+    assert any(np.allclose(found, expected, atol=0.02) for expected in likeliest), (found, likeliest)
     assert "azimuth_error_median" not in scores.summary
 
 
