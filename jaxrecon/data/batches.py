@@ -47,7 +47,8 @@ def batches_of(
 
 def shuffled_rows(count: int, size: int, seed: int) -> grain.MapDataset[Int[np.ndarray, " size"]]:
     """Endless batches of positions, which run on across epochs."""
-    return grain.MapDataset.range(count).shuffle(seed).repeat().batch(size, batch_fn=np.array)
+    # Cut short of Grain's own infinity, which overflows in batches of one.
+    return grain.MapDataset.range(count).shuffle(seed).repeat()[: 2**60].batch(size, batch_fn=np.array)
 
 
 def _only(record: Mapping[str, Any], keys: Sequence[str]) -> Batch:
