@@ -44,10 +44,11 @@ class Dataset:
         """
         return batches_of(self.views("train"), self.objects("train"), keys, size, seed, flip)
 
-    def table(self, name: str, split: str) -> Sequence[dict[str, Any]]:
-        """The records of one of its tfds data sets."""
+    def table(self, name: str, split: str, undecoded: Sequence[str] = ()) -> Sequence[dict[str, Any]]:
+        """The records of one of its tfds data sets, with the `undecoded` pictures left as bytes."""
         if split not in self.info.objects:
             raise InputError(f"{self.folder} has no split {split!r}, only {', '.join(self.info.objects)}.")
         if not (self.folder / name / VERSION).is_dir():
             raise InputError(f"{self.folder} is incomplete: {name}/{VERSION} is missing. Prepare it again.")
-        return tfds.builder_from_directory(self.folder / name / VERSION).as_data_source(split)
+        decoders = {field: tfds.decode.SkipDecoding() for field in undecoded} or None
+        return tfds.builder_from_directory(self.folder / name / VERSION).as_data_source(split, decoders=decoders)

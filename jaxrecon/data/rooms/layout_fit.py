@@ -63,4 +63,7 @@ def fit_layout(
         return [np.arctan(((left + right) / 2 - lens[0, 2]) / lens[0, 0]), np.log(distance), 0, 0, 0, 0]
 
     start = np.array([_USUAL_PITCH, *(value for known in sightings for value in first_guess(known))])
-    return decoded(least_squares(residuals, start, x_scale="jac", max_nfev=100).x)
+    # An object's eight costs depend only on the pitch and on its own six unknowns.
+    pattern = np.pad(np.kron(np.eye(len(sightings)), np.ones((8, 6))), ((0, 1), (1, 0)))
+    pattern[:, 0] = 1
+    return decoded(least_squares(residuals, start, x_scale="jac", max_nfev=100, jac_sparsity=pattern).x)

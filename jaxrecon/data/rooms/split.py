@@ -22,12 +22,13 @@ class RoomSplit:
         if not dataset.info.rooms:
             raise InputError(f"{dataset.folder} holds single objects, and not rooms.")
         self._views, self._objects = dataset.views(split), dataset.objects(split)
+        self._index = dataset.table("objects", split, undecoded=["mask"])
         self._shapes = () if split in dataset.info.splits_without_truth else dataset.table("shapes", split)
         self.room_count, self.item_count = len(self._views), len(self._objects)
         share = CACHE_BYTES // 2
         self._decoded = functools.lru_cache(share // (_BYTES_A_PIXEL * dataset.info.image_size**2))(self._decode)
         self._grid = functools.lru_cache(share // (4 * GRID_SIDE**3))(lambda row: Grid(self._shapes[row]["sdf"]))
-        self._view_of = functools.cache(lambda row: int(self._objects[row]["views"][0]))
+        self._view_of = functools.cache(lambda row: int(self._index[row]["views"][0]))
 
     def _decode(self, row: int) -> tuple[str, int, Room]:
         view = self._views[row]
@@ -46,7 +47,7 @@ class RoomSplit:
 
     def objects(self) -> list[tuple[str, str]]:
         """The name and the category of each, without reading their rooms."""
-        return [(record["id"].decode(), record["category"].decode()) for record in self._objects]
+        return [(record["id"].decode(), record["category"].decode()) for record in self._index]
 
     def room_names(self) -> list[str]:
         """Without reading the rooms."""
