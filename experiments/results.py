@@ -16,6 +16,7 @@ from tables import markdown
 import jaxrecon
 from jaxrecon.data.dataset import DESCRIPTION, Dataset
 from jaxrecon.export.pictures import picture_sheet
+from jaxrecon.methods.partonomic.presets import QUICK_LOSSES
 from jaxrecon.verbs.training import split_cpu_into_devices
 
 # Steps are those of the small presets. The full ones take their recipes'.
@@ -76,6 +77,7 @@ class Study(NamedTuple):
 
     def train(self, run: Run) -> Path:
         changes = {"method.supervision": run.supervision} | ({} if self.full else {"steps": run.steps})
+        changes |= QUICK_LOSSES if run.steps == COMPARED_STEPS and not self.full else {}
         preset = run.preset if self.full else f"{run.preset}-small"
         return jaxrecon.train(
             jaxrecon.preset(preset, data=self.data(run.category), out=self.folder(run), changes=changes)

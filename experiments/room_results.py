@@ -15,7 +15,7 @@ from jaxrecon.data.dataset import DESCRIPTION, Dataset
 from jaxrecon.data.rooms.split import RoomSplit
 from jaxrecon.verbs.training import split_cpu_into_devices
 
-ROOMS, OBJECTS, RESOLUTION = 600, 100, 128
+ROOMS, COMPARED_STEPS, OBJECTS, RESOLUTION = 600, 2500, 100, 128
 FITTED_ROOM = "003848"
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "ssr": ("ssr", {}),
@@ -43,7 +43,8 @@ def prepared(folder: Path, kind: str, **options: Any) -> Path:
 
 def trained(model: str, data: Path, out: Path, size: str) -> Path:
     preset, changes = MODELS[model]
-    preset += "-small" if size == "small" else ""
+    if size == "small":
+        preset, changes = f"{preset}-small", changes | ({"steps": COMPARED_STEPS} if data.name == "rooms" else {})
     return jaxrecon.train(jaxrecon.preset(preset, data=data, out=out / size / f"{data.name}-{model}", changes=changes))
 
 
