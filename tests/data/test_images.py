@@ -138,7 +138,7 @@ def test_lists_saved_on_windows_give_the_same_data(folder):
 def test_without_parts_or_cameras_the_presets_learn_from_masks_with_free_cameras(folder):
     shutil.rmtree(folder / "parts")
     (folder / "cameras.json").unlink()
-    dataset = prepared(folder)
+    dataset = prepared(folder, category="table")
     assert (dataset.info.part_names, dataset.info.has_cameras) == (("object",), False)
     config = jaxrecon.preset("partonomic-small", data=dataset.folder, out=folder.parent / "run")
     assert (config.method.supervision, config.method.losses.shading) == ("masks", 0)

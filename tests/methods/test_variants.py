@@ -14,7 +14,7 @@ from jaxrecon.config import changed
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.errors import InputError
 from jaxrecon.methods import DEVICE_AXIS, PRESETS, Weights
-from jaxrecon.methods.partonomic.presets import RECIPES
+from jaxrecon.methods.partonomic.presets import QUICK_LOSSES, RECIPES
 from jaxrecon.training.step import gradients, initial_state
 from tests.data import layouts
 from tests.tiny import NARROW, TINY, write_random_vgg
@@ -102,9 +102,8 @@ SMOOTH, CAMERA = "normal laplacian", "rotation translation intrinsics"
     ],
 )
 def test_a_kind_of_supervision_reads_only_its_own_labels(data, changes, inputs, terms):
-    plain = {"losses.shading": 0.0, "losses.reach": 0.0}
     config = jaxrecon.preset("partonomic-small", data=data, out="unused", changes=TINY)
-    config = changed(config, {f"method.{key}": value for key, value in (plain | changes).items()})
+    config = changed(config, {f"method.{key}": value for key, value in changes.items()})
     method = config.method.build(Dataset(data).info)
     assert set(method.inputs) == set(inputs.split())
 
@@ -165,7 +164,7 @@ CASES = {
     "bowl": ("unicorn", {"method.supervision": "3d"}),
     "display": ("ast", {"method.supervision": "3d"}),
     "knife": ("partonomic", {"method.supervision": "3d"}),
-    "mug": ("partonomic-small", {}),
+    "mug": ("partonomic-small", QUICK_LOSSES),
     "bird": ("partonomic", {}),
 }
 
@@ -180,6 +179,8 @@ def test_each_category_trains_from_its_builder_and_is_scored(category, tmp_path)
     )
     write_random_vgg(tmp_path)
     changes = NARROW | changes | {"steps": 2, "batch_size": 1, "method.losses.vgg": str(tmp_path)}
+    if category not in ("car", "bird"):  # A quarter of the compilation, and the same code in every preset.
+        changes["method.losses.texture_swap"] = 0.0
     config = jaxrecon.preset(name, data=tmp_path / "data", out=tmp_path / "run", changes=changes)
     assert "small" in name or config.seed == RECIPES[category].seed
     logged = json.loads((jaxrecon.train(config) / "metrics.jsonl").read_text())
