@@ -37,7 +37,7 @@ class _Object:
     category: str
     box: tuple[float, float, float, float] | None = None
     mask: Any = None
-    name: str = ""
+    name: str | None = None
     size: tuple[float, float, float] | None = None
     centre: tuple[float, float, float] | None = None
     yaw: float | None = None
