@@ -13,7 +13,7 @@ from jaxrecon.methods.partonomic import losses, neighbours
 from jaxrecon.methods.partonomic.method import Partonomic
 from jaxrecon.methods.partonomic.settings import ShapeConfig
 from jaxrecon.methods.partonomic.template import template_for
-from jaxrecon.methods.partonomic.unseen import label_unseen
+from jaxrecon.methods.partonomic.unseen import label_unseen, span_unseen
 
 
 def test_picture_losses_on_cases_worked_by_hand():
@@ -120,3 +120,12 @@ def test_the_3d_losses_of_a_triangle_above_its_truth():
     corners = jnp.array([[[0, 0, 0.5, 0.25, 0.75], [0.01, 0, 0.5, 0.25, 0.75], [0, 0.01, 0.5, 0.25, 0.75]]])
     found = losses.surface_losses(corners, jnp.zeros((4, 3)), jnp.array([0, 0, 0, 0]), jax.random.key(0))
     assert (found["chamfer"], found["part"]) == pytest.approx((2 * 0.5**2, np.log(4)), abs=0.01)
+
+
+def test_an_underside_that_no_camera_sees_is_drawn_taut():
+    ball = trimesh.creation.icosphere(3, 0.5)
+    vertices, faces = np.float32(ball.vertices), np.array(ball.faces)
+    spanned = span_unseen(vertices, faces, 30.0)
+    np.testing.assert_array_equal(spanned[vertices[:, 1] > -0.3], vertices[vertices[:, 1] > -0.3])
+    bottom = spanned[vertices[:, 1] < -0.46, 1]
+    assert np.ptp(bottom) < 0.02 and -0.45 < bottom.mean() < -0.33

@@ -20,7 +20,7 @@ from jaxrecon.methods.partonomic.comparison import Comparison, View, weighted
 from jaxrecon.methods.partonomic.model import Object, ObjectNetwork, PoseNetwork, Poses
 from jaxrecon.methods.partonomic.settings import LossConfig, NetworkConfig, PoseConfig, ShapeConfig, StageConfig
 from jaxrecon.methods.partonomic.template import template_for
-from jaxrecon.methods.partonomic.unseen import label_unseen
+from jaxrecon.methods.partonomic.unseen import label_unseen, span_unseen
 from jaxrecon.nn.encoders import RESNET18
 from jaxrecon.nn.pretrained import resnet_variables
 from jaxrecon.nn.vgg import load_vgg
@@ -166,6 +166,7 @@ class Partonomic:
 
     def reconstruct(self, weights: Weights, images: UInt8[np.ndarray, "n height width 3"]) -> list[PartMesh]:
         template, meshes = template_for(self.config.shape), []
+        elevation = sum(self.config.pose.elevation) / 2
         for start in range(0, len(images), _INFERENCE_BATCH):
             chunk = images[start : start + _INFERENCE_BATCH]
             # Padded, so that any number of pictures takes one compilation.
@@ -176,10 +177,11 @@ class Partonomic:
                 if not self._names_parts:
                     fields["part_weights"] = np.ones_like(fields["part_weights"][:, :1])
                 elif self.config.shape.label_unseen and not self._from_3d:
-                    elevation = sum(self.config.pose.elevation) / 2
                     fields["part_weights"] = label_unseen(
                         fields["vertices"], fields["faces"], fields["part_weights"], elevation
                     )
+                if self.config.shape.span_unseen and not self._from_3d:
+                    fields["vertices"] = span_unseen(fields["vertices"], fields["faces"], elevation)
                 names = self.part_names if self._names_parts else WHOLE
                 meshes.append(PartMesh(part_names=names, in_data_frame=self._from_3d, **fields))
         return meshes

@@ -62,9 +62,10 @@ _SMALL_RECIPES: dict[str, Mapping[str, Any]] = {
     "bird": QUICK_LOSSES
     | _BIRD_CAMERAS
     | {"method.shape.semi_axes": (0.5, 0.35, 0.3), "method.stages.translation_from": 0.28},
+    "car": {"method.shape.span_unseen": True},
     # Their pictures say little about the azimuth, so without more mirrors a flat shape explains them.
     "lamp": QUICK_LOSSES | {"method.shape.mirrors": "xz_and_diagonals"},
-    "table": QUICK_LOSSES | {"method.shape.mirrors": "xz"},
+    "table": QUICK_LOSSES | {"method.shape.mirrors": "xz", "method.shape.span_unseen": True},
 }
 
 

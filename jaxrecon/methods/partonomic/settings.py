@@ -74,6 +74,8 @@ class ShapeConfig:
     """Whether shape, parts and texture are mirrored in z."""
     mirrors: Literal["z", "xz", "xz_and_diagonals"] = "z"
     """If symmetric: x also makes shape and parts the same from front and back, and the diagonals from four sides."""
+    span_unseen: bool = False
+    """Whether, in a reconstruction, surface that training cannot see is drawn taut between the surface that it can."""
     label_unseen: bool = False
     """Whether, in a reconstruction, surface that training cannot see takes the parts of the nearest that it can."""
 
