@@ -16,12 +16,10 @@ from tables import markdown
 import jaxrecon
 from jaxrecon.data.dataset import DESCRIPTION, Dataset
 from jaxrecon.export.pictures import picture_sheet
-from jaxrecon.methods.partonomic.presets import QUICK_LOSSES
 from jaxrecon.verbs.training import split_cpu_into_devices
 
-# Steps are those of the small presets. The full ones take their recipes'.
-CATEGORIES = {"airplane": 4000, "car": 4000, "chair": 12000, "lamp": 4000, "table": 4000}
-COMPARED_STEPS, BIRD_STEPS = 1500, 3000
+CATEGORY_STEPS, COMPARED_STEPS, BIRD_STEPS = 4000, 1500, 3000  # Of the small presets. The full ones take their own.
+CATEGORIES = ("airplane", "car", "chair", "lamp", "table")
 MODELS = ("unicorn", "ast", "base", "deform", "partonomic")
 SUPERVISION = ("pictures", "masks", "parts", "3d")
 SCORES = {
@@ -51,7 +49,7 @@ class Run(NamedTuple):
 
 
 TABLES = {
-    "categories": {category: Run(category, steps=steps) for category, steps in CATEGORIES.items()},
+    "categories": {category: Run(category, steps=CATEGORY_STEPS) for category in CATEGORIES},
     "models": {model: Run("chair", model) for model in MODELS},
     "supervision": {kind: Run("chair", supervision=kind) for kind in SUPERVISION},
     "birds": {"bird": Run("bird", steps=BIRD_STEPS)},
@@ -77,7 +75,6 @@ class Study(NamedTuple):
 
     def train(self, run: Run) -> Path:
         changes = {"method.supervision": run.supervision} | ({} if self.full else {"steps": run.steps})
-        changes |= QUICK_LOSSES if run.steps == COMPARED_STEPS and not self.full else {}
         preset = run.preset if self.full else f"{run.preset}-small"
         return jaxrecon.train(
             jaxrecon.preset(preset, data=self.data(run.category), out=self.folder(run), changes=changes)

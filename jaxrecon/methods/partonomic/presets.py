@@ -56,16 +56,12 @@ _BIRD = _BIRD_CAMERAS | {
     "method.stages.flat_texture_chance_until": 600 / 1200,
     "method.losses.masked_parts": True,
 }
-QUICK_LOSSES = {"method.losses.shading": 1.0, "method.losses.reach": 4.0}  # They bring out thin parts sooner.
 _SMALL_RECIPES: dict[str, Mapping[str, Any]] = {
-    "airplane": QUICK_LOSSES,
-    "bird": QUICK_LOSSES
-    | _BIRD_CAMERAS
-    | {"method.shape.semi_axes": (0.5, 0.35, 0.3), "method.stages.translation_from": 0.28},
-    "car": {"method.shape.span_unseen": True},
+    "bird": _BIRD_CAMERAS | {"method.shape.semi_axes": (0.5, 0.35, 0.3), "method.stages.translation_from": 0.28},
+    "car": {"method.shape.span_unseen": True, "method.losses.shading": 0.0, "method.losses.reach": 0.0},
     # Their pictures say little about the azimuth, so without more mirrors a flat shape explains them.
-    "lamp": QUICK_LOSSES | {"method.shape.mirrors": "xz_and_diagonals"},
-    "table": QUICK_LOSSES | {"method.shape.mirrors": "xz", "method.shape.span_unseen": True},
+    "lamp": {"method.shape.mirrors": "xz_and_diagonals"},
+    "table": {"method.shape.mirrors": "xz", "method.shape.span_unseen": True},
 }
 
 
@@ -130,6 +126,8 @@ def small(category: str, data: str, out: str) -> TrainConfig:
             shape_swap=0.6,
             texture_swap=0.0,
             pose_confidence=0.02,
+            shading=1.0,
+            reach=4.0,
             chamfer_points=768,
             part_balance=0.5,
             solid_masks=True,
