@@ -14,7 +14,7 @@ from jaxrecon.config import changed
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.errors import InputError
 from jaxrecon.methods import DEVICE_AXIS, PRESETS, Weights
-from jaxrecon.methods.partonomic.presets import QUICK_LOSSES, RECIPES
+from jaxrecon.methods.partonomic.presets import RECIPES
 from jaxrecon.training.step import gradients, initial_state
 from tests.data import layouts
 from tests.tiny import NARROW, TINY, write_random_vgg
@@ -102,8 +102,9 @@ SMOOTH, CAMERA = "normal laplacian", "rotation translation intrinsics"
     ],
 )
 def test_a_kind_of_supervision_reads_only_its_own_labels(data, changes, inputs, terms):
+    plain = {"losses.shading": 0.0, "losses.reach": 0.0}
     config = jaxrecon.preset("partonomic-small", data=data, out="unused", changes=TINY)
-    config = changed(config, {f"method.{key}": value for key, value in changes.items()})
+    config = changed(config, {f"method.{key}": value for key, value in (plain | changes).items()})
     method = config.method.build(Dataset(data).info)
     assert set(method.inputs) == set(inputs.split())
 
@@ -164,7 +165,7 @@ CASES = {
     "bowl": ("unicorn", {"method.supervision": "3d"}),
     "display": ("ast", {"method.supervision": "3d"}),
     "knife": ("partonomic", {"method.supervision": "3d"}),
-    "mug": ("partonomic-small", QUICK_LOSSES),
+    "mug": ("partonomic-small", {}),
     "bird": ("partonomic", {}),
 }
 
