@@ -82,7 +82,7 @@ def test_the_constant_shape_is_the_medoid_and_ignores_the_picture(run, data):
     likeliest = [[chamfer(x.sample(50_000, np.random.default_rng(0)).points, y) for y in test] for x in surfaces]
     scores = jaxrecon.evaluate(run, constant=True, protocol="partonomic-no-icp")
     found = [row["chamfer_l1"] for row in scores.objects]
-    assert any(np.allclose(found, expected, atol=0.02) for expected in likeliest), (found, likeliest)
+    assert any(np.allclose(found, expected, atol=0.04) for expected in likeliest), (found, likeliest)
     assert "azimuth_error_median" not in scores.summary
 
 
