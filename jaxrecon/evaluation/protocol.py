@@ -49,9 +49,12 @@ def check_protocol(name: str, available: Sequence[str], icp_points: int) -> None
 
 def is_failure(mesh: Shape | PartMesh | None) -> bool:
     """Whether there is no surface to score."""
-    if mesh is None or not (np.isfinite(mesh.vertices).all() and np.isfinite(mesh.part_weights).all()):
-        return True
-    return not trimesh.triangles.area(mesh.vertices[mesh.faces]).sum() > 1e-12
+    return mesh is None or not (has_area(mesh.vertices, mesh.faces) and np.isfinite(mesh.part_weights).all())
+
+
+def has_area(vertices: Float[np.ndarray, "v 3"], faces: Int[np.ndarray, "f 3"]) -> bool:
+    """Whether a mesh is finite, and points can be drawn on it."""
+    return bool(np.isfinite(vertices).all() and trimesh.triangles.area(vertices[faces]).sum() > 1e-12)
 
 
 def in_true_frame[Mesh: PartMesh](mesh: Mesh, true_camera: Camera) -> Mesh:

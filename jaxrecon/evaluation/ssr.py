@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from scipy.spatial.distance import cdist
 
 from jaxrecon.evaluation.metrics import Gaps, gaps_between
-from jaxrecon.evaluation.protocol import Scores, summarise
+from jaxrecon.evaluation.protocol import Scores, has_area, summarise
 from jaxrecon.geometry.points import Points, interpolate, nearest, sample_surface
 
 SSR = "ssr"
@@ -31,12 +31,6 @@ class Surface(NamedTuple):
 
     vertices: Float[np.ndarray, "v 3"]
     faces: Int[np.ndarray, "f 3"]
-
-    @property
-    def is_empty(self) -> bool:
-        return not (
-            np.isfinite(self.vertices).all() and trimesh.triangles.area(self.vertices[self.faces]).sum() > 1e-12
-        )
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Points, Points]:
         """Points, uniformly by area, and the normals of their faces."""
@@ -88,7 +82,7 @@ def _scores(gaps: Gaps, suffix: str) -> Scores:
 def score_surface(mesh: Surface | None, truth: Surface, rng: np.random.Generator) -> Scores:
     """A failure is scored as one point at the centre, with no consistency."""
     true_points, true_normals = truth.sample(_NORMAL_POINTS, rng)
-    if mesh is None or mesh.is_empty:
+    if mesh is None or not has_area(*mesh):
         gaps = gaps_between(np.zeros((1, 3)), true_points[:_POINTS])
         return {"failed": True, **_scores(gaps, ""), **_scores(gaps, "_unaligned"), "normal_consistency": 0.0}
     points, normals = mesh.sample(_NORMAL_POINTS, rng)

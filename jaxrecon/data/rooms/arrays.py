@@ -1,4 +1,4 @@
-"""NumPy files and pickles, read as plain data only."""
+"""NumPy files and pickles, read as plain data only, and the maps that they hold."""
 
 import codecs
 import gzip
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from jaxrecon.errors import InputError
 
@@ -27,6 +28,13 @@ def read_array(path: Path) -> np.ndarray:
             return np.lib.format.read_array(file, allow_pickle=False)
     except (OSError, ValueError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read the array {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def resized(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """A map, with or without channels, read bilinearly at another height and width."""
+    if values.ndim == 3:
+        return np.dstack([resized(plane, size) for plane in np.moveaxis(values, -1, 0)])
+    return np.asarray(Image.fromarray(values.astype(np.float32)).resize((size[1], size[0]), Image.Resampling.BILINEAR))
 
 
 class _PlainData(pickle.Unpickler):

@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from jaxrecon.data.folders import find, require_files
 from jaxrecon.data.picture_files import PictureLike, decode, name_of
-from jaxrecon.data.rooms.arrays import read_array
+from jaxrecon.data.rooms.arrays import read_array, resized
 from jaxrecon.errors import InputError
 from jaxrecon.files import absolute
 from jaxrecon.nn.pretrained import like_imagenet
@@ -24,10 +24,6 @@ STAND_IN = "a stand-in: the true inverse depth, blurred and distorted"
 _SHORTER_SIDE, _PATCH = 518, 14  # Depth Anything's.
 
 type Prior = UInt8[np.ndarray, "height width"]
-
-
-def _resized(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    return np.asarray(Image.fromarray(values.astype(np.float32)).resize((size[1], size[0]), Image.Resampling.BILINEAR))
 
 
 def _stretched(values: Float[np.ndarray, "height width"]) -> Prior:
@@ -59,13 +55,13 @@ def read_prior(source: PictureLike, size: tuple[int, ...]) -> Prior:
         raise InputError(f"{name} must hold one finite number a pixel: inverse depth, and not a colour map of it.")
     if abs(values.shape[1] * size[0] / (values.shape[0] * size[1]) - 1) > 0.02:
         raise InputError(f"{name} is {values.shape[1]}x{values.shape[0]}, which is not the shape of its picture.")
-    return _stretched(_resized(values, size))
+    return _stretched(resized(values, size))
 
 
 def stand_in(depth: Float[np.ndarray, "height width"], rng: np.random.Generator) -> Prior:
     """With faults like an estimator's: soft edges, a wrong exponent, and slow drifts of scale."""
     nearness = np.where(depth > 0, 1 / np.maximum(depth, 0.1), 0) ** rng.uniform(0.7, 1.3)
-    drift = sum(_resized(rng.normal(0, spread, (n, n)), depth.shape) for n, spread in ((4, 0.06), (16, 0.015)))
+    drift = sum(resized(rng.normal(0, spread, (n, n)), depth.shape) for n, spread in ((4, 0.06), (16, 0.015)))
     return _stretched(ndimage.gaussian_filter(nearness * np.exp(drift), max(depth.shape) / 324))
 
 
@@ -87,7 +83,7 @@ class Estimator:
         )
         pixels = np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BICUBIC)) / np.float32(255)
         nearness = session.run(None, {entry.name: np.asarray(like_imagenet(pixels)).transpose(2, 0, 1)[None]})[0]
-        return read_prior(_resized(np.squeeze(nearness), size), size)
+        return read_prior(resized(np.squeeze(nearness), size), size)
 
 
 @functools.cache

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from jaxrecon.data.folders import find, require_files, shuffled
 from jaxrecon.data.masks import read_region
 from jaxrecon.data.picture_files import read_rgb
-from jaxrecon.data.rooms.arrays import read_array
+from jaxrecon.data.rooms.arrays import read_array, resized
 from jaxrecon.data.rooms.builder import RoomSource
 from jaxrecon.data.rooms.priors import prior_file, priors_folder, read_prior
 from jaxrecon.data.rooms.records import GRID_SIDE
@@ -83,7 +82,9 @@ def pix3d(folder: Path, splits: Path | None = None, priors: Path | None = None) 
         return root / kind / Path(*Path(picture).parts[1:]).with_suffix(suffix)
 
     def maps(picture: str, size: tuple[int, ...]) -> _Maps:
-        depth, normals = (_resized(read_array(beside(picture, kind)), size) for kind in ("depth", "normal"))
+        depth, normals = (
+            resized(np.atleast_3d(read_array(beside(picture, kind))), size) for kind in ("depth", "normal")
+        )
         mask = read_region(beside(picture, "mask"), (size[1], size[0]), picture)
         # SSR's target, which has no scale. The normals are already in OpenCV's axes.
         normals = 2 * normals / (255 if normals.max() > 2 else 1) - 1
@@ -187,8 +188,3 @@ def _sized(path: Path, size: tuple[int, ...]) -> np.ndarray:
     if values.shape[: len(size)] != size or np.isnan(values).any():
         raise InputError(f"{path} must hold an array of {size} without NaN, and has the shape {values.shape}.")
     return values
-
-
-def _resized(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    planes = np.moveaxis(np.atleast_3d(values).astype(np.float32), -1, 0)
-    return np.stack([Image.fromarray(x).resize((size[1], size[0]), Image.Resampling.BILINEAR) for x in planes], axis=-1)
