@@ -4,11 +4,23 @@ from pathlib import Path
 import jaxrecon
 
 LAYERS = [
-    {"errors", "files", "parallel", "dataset_info", "config", "geometry", "part_mesh", "observation"},
-    {"render", "nn"},
+    {
+        "errors",
+        "files",
+        "parallel",
+        "runtime",
+        "dataset_info",
+        "config",
+        "geometry",
+        "part_mesh",
+        "part_solids",
+        "observation",
+    },
+    {"render", "nn", "editing"},
     {"methods", "data", "evaluation", "export"},
     {"training"},
     {"verbs"},
+    {"benchmark"},
     {"__init__", "cli"},
     {"__main__"},
 ]

@@ -1,7 +1,8 @@
-"""Picture sheets."""
+"""Picture sheets and turntables."""
 
 import colorsys
 import dataclasses
+import io
 import math
 from collections.abc import Mapping, Sequence
 
@@ -12,6 +13,7 @@ from jaxtyping import Array, Float, UInt8
 from PIL import Image, ImageDraw
 
 from jaxrecon.geometry.cameras import Camera, azimuth_of, orbit
+from jaxrecon.geometry.meshes import pad_rows
 from jaxrecon.part_mesh import PartMesh
 from jaxrecon.render import Hard, Lambert, Mesh, Texture, render_mesh
 
@@ -19,6 +21,8 @@ _TILE = 128
 _HEADER = 16
 _COLUMNS = ("input", "render", "parts", "another view", "its parts")
 _TURN = 100.0  # Degrees to the other view.
+_ELEVATION = 20.0
+_FRAMES = 30
 
 
 def part_colours(count: int) -> Float[np.ndarray, "count 3"]:
@@ -26,12 +30,18 @@ def part_colours(count: int) -> Float[np.ndarray, "count 3"]:
     return np.array([colorsys.hsv_to_rgb(index * 0.381966 % 1, 0.7, 0.95) for index in range(count)], np.float32)
 
 
+def drawable(mesh: PartMesh) -> Mesh:
+    """Its channels are its colour, and then its part weights."""
+    if mesh.texture is not None and mesh.uv is not None:
+        return Mesh(mesh.vertices, mesh.faces, mesh.part_weights, Texture.from_corners(mesh.texture, mesh.uv))
+    return Mesh(pad_rows(mesh.vertices), pad_rows(mesh.faces), pad_rows(np.hstack([mesh.colours, mesh.part_weights])))
+
+
 def picture_sheet(images: Sequence[np.ndarray] | np.ndarray, meshes: Sequence[PartMesh]) -> Image.Image:
     """A row for each picture: itself, then its mesh in colour and in parts, from its own camera and from another."""
     sheet = Image.new("RGB", (len(_COLUMNS) * _TILE, len(meshes) * _TILE + 2 * _HEADER), "white")
     for row, (image, mesh) in enumerate(zip(images, meshes, strict=True)):
-        texture = Texture.from_corners(mesh.texture, mesh.uv)
-        tiles = _draw(Mesh(mesh.vertices, mesh.faces, mesh.part_weights, texture), mesh.camera)
+        tiles = _draw(drawable(mesh), _own_and_another(mesh.camera))
         top = _HEADER + row * _TILE
         sheet.paste(Image.fromarray(image).resize((_TILE, _TILE), Image.Resampling.NEAREST), (0, top))
         sheet.paste(Image.fromarray(np.asarray(tiles)), (_TILE, top))
@@ -61,17 +71,40 @@ def _with_legend(sheet: Image.Image, names: Sequence[str]) -> Image.Image:
     return sheet
 
 
-@jax.jit
-def _draw(mesh: Mesh, camera: Camera) -> UInt8[Array, "tile 4*tile 3"]:
-    own = camera.resize((_TILE, _TILE))
-    other = orbit(azimuth_of(own.rotation) + _TURN, 20.0, size=own.size)
-    cameras = jax.tree.map(lambda *pair: jnp.stack(pair), own, dataclasses.replace(other, intrinsics=own.intrinsics))
+def turntable(mesh: PartMesh) -> list[Image.Image]:
+    """Frames of one turn about y, in colour and in parts."""
+    padded, first = drawable(mesh), float(azimuth_of(mesh.camera.rotation))
+    # In pairs, which are what a sheet has had compiled.
+    angles = first + np.linspace(0, 360, _FRAMES, endpoint=False).reshape(-1, 2)
+    pairs = (_draw(padded, orbit(pair, _ELEVATION, size=(_TILE, _TILE))) for pair in np.float32(angles))
+    return [Image.fromarray(frame) for pair in pairs for frame in np.hsplit(np.asarray(pair), 2)]
 
+
+def to_gif(frames: Sequence[Image.Image]) -> bytes:
+    """An endless loop of three seconds."""
+    frames[0].save(content := io.BytesIO(), "gif", append_images=frames[1:], duration=3000 // len(frames), loop=0)
+    return content.getvalue()
+
+
+@jax.jit
+def _own_and_another(camera: Camera) -> Camera:
+    own = camera.resize((_TILE, _TILE))
+    other = orbit(azimuth_of(own.rotation) + _TURN, _ELEVATION, size=own.size)
+    return jax.tree.map(lambda *pair: jnp.stack(pair), own, dataclasses.replace(other, intrinsics=own.intrinsics))
+
+
+@jax.jit
+def _draw(mesh: Mesh, cameras: Camera) -> UInt8[Array, "tile 4*tile 3"]:
     def shader(lit: Array) -> Array:
-        # Part weights sum to 1, so after lighting they sum to the brightness.
+        # Part weights sum to 1, so after lighting they sum to the brightness. A texture has its light painted in.
         palette = jnp.asarray(part_colours(lit.shape[1] - 3))
         brightness = lit[:, 3:].sum(axis=1, keepdims=True)
-        return jnp.hstack([lit[:, :3] / brightness, palette[lit[:, 3:].argmax(axis=1)] * brightness])
+        return jnp.hstack(
+            [
+                lit[:, :3] / brightness * (brightness if mesh.texture is None else 1),
+                palette[lit[:, 3:].argmax(axis=1)] * brightness,
+            ]
+        )
 
     pictures = render_mesh(mesh, cameras, blend=Hard(), light=Lambert(), shader=shader, background=1.0, supersample=2)
     tiles = jnp.hstack([view[..., channels : channels + 3] for view in pictures.image for channels in (0, 3)])

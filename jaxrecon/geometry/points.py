@@ -85,3 +85,8 @@ def surface_through(points: Points, reach: float = 3.2) -> Int[np.ndarray, "f 3"
     buried = solid[:, None] & solid[mesh.neighbors] & (mesh.neighbors >= 0)
     once = mesh.neighbors < np.arange(len(solid))[:, None]
     return triangles[short & ~buried & once].astype(np.int32)
+
+
+def some_of(count: int, most: int) -> list[int]:
+    """A sample of the positions below `count`, which is the same every time."""
+    return np.random.default_rng(0).permutation(count)[:most].tolist()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
 from jaxrecon.nn.initialisers import HE, HE_FAN_OUT, TORCH_DEFAULT
@@ -137,6 +138,13 @@ class AstEncoder(nn.Module):
             twice = conv(x.shape[-1] - skip.shape[-1])  # With the skip, its output is as wide as its input.
             x = nn.leaky_relu(twice(jnp.concatenate([twice(doubled(x)), skip], axis=-1)))
         return conv(self.features, kernel_size=(1, 1))(x)
+
+
+def mean_colour_logits(images: Float[Array, "b height width 3"]) -> Float[Array, "b 1 1 3"]:
+    """Of what is not white."""
+    weight = (1 - images.min(axis=-1, keepdims=True)) ** 2 + 1e-6
+    total = functools.partial(jnp.sum, axis=(1, 2), keepdims=True)
+    return logit(jnp.clip(total(weight * images) / total(weight), 0.02, 0.98))
 
 
 def doubled(x: Float[Array, "b height width c"]) -> Float[Array, "b 2*height 2*width c"]:

@@ -1,5 +1,7 @@
 """Perceptrons, progressive codes and coordinate fields."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -23,6 +25,11 @@ class Mlp(nn.Module):
         for _ in range(3):
             x = nn.relu(nn.Dense(self.width, kernel_init=HE)(x))
         return _output_layer(self.features, self.zero_init)(x)
+
+
+def several(module: type[nn.Module], count: int, in_axes: Any) -> Any:
+    """`count` copies of a module, each with its own weights, evaluated together along axis 1."""
+    return nn.vmap(module, {"params": 0}, {"params": True}, in_axes=in_axes, out_axes=1, axis_size=count)
 
 
 def keep_first(code: Float[Array, "... c"], active: ArrayLike) -> Float[Array, "... c"]:

@@ -21,6 +21,15 @@ def load_vgg(source: str = DEFAULT_WEIGHTS) -> VggWeights:
     return read_weights(source, names, "VGG16", "--method.losses.vgg")
 
 
+def random_vgg(width: int = 64) -> VggWeights:
+    """Untrained, in the layout of a weights file. At the default width it costs what VGG16 does."""
+    rng, weights, before = np.random.default_rng(0), {}, 3
+    for layer, after in ((layer, width << index) for index, block in enumerate(_BLOCKS) for layer in block):
+        weights[f"features.{layer}.weight"] = np.float32(rng.normal(0, (2 / 9 / before) ** 0.5, (after, before, 3, 3)))
+        weights[f"features.{layer}.bias"], before = np.full(after, 0.1, np.float32), after
+    return weights  # type: ignore[return-value]
+
+
 def vgg_features(weights: VggWeights, images: Float[Array, "... height width 3"]) -> Float[Array, "... h w 256"]:
     """Unit feature vectors of pictures in [0, 1], at a quarter of their size."""
     x = like_imagenet(images.reshape(-1, *images.shape[-3:]))

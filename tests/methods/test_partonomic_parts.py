@@ -8,8 +8,8 @@ import trimesh
 from scipy.spatial import KDTree
 
 from jaxrecon.geometry.cameras import orbit
-from jaxrecon.methods import PRESETS
-from jaxrecon.methods.partonomic import losses, neighbours
+from jaxrecon.methods import PRESETS, neighbours
+from jaxrecon.methods.partonomic import losses
 from jaxrecon.methods.partonomic.method import Partonomic
 from jaxrecon.methods.partonomic.settings import ShapeConfig
 from jaxrecon.methods.partonomic.template import template_for

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxrecon.geometry.cameras import Camera
 from jaxrecon.geometry.meshes import laplacian_smoothness, normal_consistency, vertex_normals
+from jaxrecon.methods.common import weighted
 from jaxrecon.methods.partonomic import losses
 from jaxrecon.methods.partonomic.model import Object
 from jaxrecon.methods.partonomic.settings import LossConfig
@@ -20,11 +21,6 @@ from jaxrecon.render.studio import studio_light
 
 type View = Mapping[str, Array]  # An image and, as far as they are to be used, a mask and parts.
 type Terms = dict[str, Float[Array, "... b"]]
-
-
-def weighted(config: LossConfig, terms: Mapping[str, Array]) -> Terms:
-    """Without the terms of weight 0, which the compiler then drops."""
-    return {name: weight * term for name, term in terms.items() if (weight := getattr(config, name))}
 
 
 def without(view: View, *fields: str) -> View:

@@ -14,10 +14,13 @@ from jaxrecon.config import MethodConfig
 from jaxrecon.dataset_info import WHOLE, DatasetInfo
 from jaxrecon.errors import InputError
 from jaxrecon.geometry.cameras import Camera
+from jaxrecon.methods import neighbours
+from jaxrecon.methods.common import each_picture, usage, weighted
 from jaxrecon.methods.interface import DEVICE_AXIS, Outcome, Step, Weights
-from jaxrecon.methods.partonomic import losses, neighbours
-from jaxrecon.methods.partonomic.comparison import Comparison, View, weighted
-from jaxrecon.methods.partonomic.model import Object, ObjectNetwork, PoseNetwork, Poses
+from jaxrecon.methods.multiplex import Poses
+from jaxrecon.methods.partonomic import losses
+from jaxrecon.methods.partonomic.comparison import Comparison, View
+from jaxrecon.methods.partonomic.model import Object, ObjectNetwork, PoseNetwork
 from jaxrecon.methods.partonomic.settings import LossConfig, NetworkConfig, PoseConfig, ShapeConfig, StageConfig
 from jaxrecon.methods.partonomic.template import template_for
 from jaxrecon.methods.partonomic.unseen import label_unseen, span_unseen
@@ -31,7 +34,6 @@ from jaxrecon.render.textures import sample_texture
 _SWAPS = {"shape_swap": ("shape_code", "unscaled"), "texture_swap": ("texture_code", "texture")}
 _CAMERA_FIELDS = ("rotation", "translation", "intrinsics")
 _LABELS = {"pictures": (), "masks": ("mask",), "parts": ("mask", "parts"), "3d": ("points", "labels")}
-_INFERENCE_BATCH = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,14 +49,9 @@ class PartonomicConfig(MethodConfig):
     losses: LossConfig = LossConfig()
 
     def fitted_to(self, data: DatasetInfo) -> "PartonomicConfig":
-        pose = self.pose
-        if not data.on_ring and pose.elevation == PoseConfig().elevation:
-            pose = dataclasses.replace(
-                pose, elevation=(-10.0, 50.0), roll=(-30.0, 30.0), translation_range=(0.3, 0.3, 0.3)
-            )
         supervision = "masks" if data.part_names == WHOLE else self.supervision
         weights = self.losses if data.plain_colours else dataclasses.replace(self.losses, shading=0.0)
-        return dataclasses.replace(self, pose=pose, supervision=supervision, losses=weights)
+        return dataclasses.replace(self, pose=self.pose.fitted_to(data), supervision=supervision, losses=weights)
 
     def build(self, data: DatasetInfo) -> "Partonomic":
         network, from_3d = self.network, self.supervision == "3d"
@@ -167,23 +164,18 @@ class Partonomic:
     def reconstruct(self, weights: Weights, images: UInt8[np.ndarray, "n height width 3"]) -> list[PartMesh]:
         template, meshes = template_for(self.config.shape), []
         elevation = sum(self.config.pose.elevation) / 2
-        for start in range(0, len(images), _INFERENCE_BATCH):
-            chunk = images[start : start + _INFERENCE_BATCH]
-            # Padded, so that any number of pictures takes one compilation.
-            outputs = jax.device_get(self._infer(weights, np.resize(chunk, (_INFERENCE_BATCH, *chunk.shape[1:]))))
-            for index in range(len(chunk)):
-                fields = jax.tree.map(functools.partial(np.take, indices=index, axis=0), outputs)
-                fields |= {"faces": template.fine.faces.copy(), "uv": template.uv.copy()}
-                if not self._names_parts:
-                    fields["part_weights"] = np.ones_like(fields["part_weights"][:, :1])
-                elif self.config.shape.label_unseen and not self._from_3d:
-                    fields["part_weights"] = label_unseen(
-                        fields["vertices"], fields["faces"], fields["part_weights"], elevation
-                    )
-                if self.config.shape.span_unseen and not self._from_3d:
-                    fields["vertices"] = span_unseen(fields["vertices"], fields["faces"], elevation)
-                names = self.part_names if self._names_parts else WHOLE
-                meshes.append(PartMesh(part_names=names, in_data_frame=self._from_3d, **fields))
+        for fields in each_picture(functools.partial(self._infer, weights), images):
+            fields |= {"faces": template.fine.faces.copy(), "uv": template.uv.copy()}
+            if not self._names_parts:
+                fields["part_weights"] = np.ones_like(fields["part_weights"][:, :1])
+            elif self.config.shape.label_unseen and not self._from_3d:
+                fields["part_weights"] = label_unseen(
+                    fields["vertices"], fields["faces"], fields["part_weights"], elevation
+                )
+            if self.config.shape.span_unseen and not self._from_3d:
+                fields["vertices"] = span_unseen(fields["vertices"], fields["faces"], elevation)
+            names = self.part_names if self._names_parts else WHOLE
+            meshes.append(PartMesh(part_names=names, in_data_frame=self._from_3d, **fields))
         return meshes
 
     @property
@@ -269,8 +261,8 @@ class Partonomic:
         probabilities = jax.nn.softmax(poses.logits)
         costs = self._comparison(step).of_own(jax.lax.stop_gradient(solid), cameras.resize((side, side)), step.batch)
         terms = {name: (probabilities.T * cost).sum(axis=0) for name, cost in costs.items()}
-        usage = jax.lax.pmean(probabilities.mean(axis=0), DEVICE_AXIS)
-        priors = {"pose_prior": losses.pose_prior(usage), "pose_confidence": losses.confidence(poses.logits)}
+        shares = jax.lax.pmean(probabilities.mean(axis=0), DEVICE_AXIS)
+        priors = {"pose_prior": losses.pose_prior(shares), "pose_confidence": losses.confidence(poses.logits)}
         return Outcome(terms | weighted(self.config.losses, priors), statistics, step.memory)
 
     def _3d_step(self, weights: Weights, step: Step, swap: bool) -> Outcome:
@@ -283,9 +275,9 @@ class Partonomic:
         outcome = Outcome({}, statistics, step.memory)
         if swap:
             outcome = self._swaps(jax.lax.stop_gradient(weights._replace(statistics=statistics)), solid, camera, step)
-        usage = _usage("part_usage", self.part_names, solid.part_weights)
-        usage |= _usage("pose_usage", range(self.config.pose.candidates), poses.logits)
-        return outcome._replace(losses=terms | outcome.losses, figures=usage)
+        figures = usage("part_usage", self.part_names, solid.part_weights)
+        figures |= usage("pose_usage", range(self.config.pose.candidates), poses.logits)
+        return outcome._replace(losses=terms | outcome.losses, figures=figures)
 
     def _against_truth(self, solid: Object, step: Step) -> dict[str, Array]:
         corners = jnp.concatenate([solid.vertices, solid.part_weights], -1)[
@@ -336,11 +328,6 @@ def _camera_errors(candidates: Camera, true: Camera) -> Float[Array, "b candidat
     translation = jnp.hstack([(origin[:, :2] - lens[:, :2, 2]) * depth / lens[:, 1, 1:2], depth])
     turn = ((candidates.rotation - true.rotation[:, None]) ** 2).sum((-1, -2))
     return turn + ((candidates.translation - translation[:, None]) ** 2).sum(-1)
-
-
-def _usage(group: str, names: Any, scores: Float[Array, "... choices"]) -> dict[str, Array]:
-    """How often each choice has the highest score."""
-    return {f"{group}/{name}": (scores.argmax(-1) == index).mean() for index, name in enumerate(names)}
 
 
 def _variables(weights: Weights, network: str) -> dict[str, Any]:

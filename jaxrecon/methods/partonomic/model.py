@@ -7,24 +7,22 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Key
 
-from jaxrecon.geometry.cameras import ORBIT_DISTANCE, Camera, orbit
 from jaxrecon.geometry.meshes import subdivide_values
 from jaxrecon.methods.interface import DEVICE_AXIS
+from jaxrecon.methods.multiplex import Poses, predict_poses
 from jaxrecon.methods.partonomic.settings import NetworkConfig, PoseConfig, ShapeConfig, StageConfig
 from jaxrecon.methods.partonomic.template import template_for
 from jaxrecon.nn.attention import QueryDecoder
-from jaxrecon.nn.encoders import AstEncoder, Encoding, PlainEncoder, ResNet, UNet, Upsample
-from jaxrecon.nn.fields import ConditionalField, Mlp, keep_first
+from jaxrecon.nn.encoders import AstEncoder, Encoding, PlainEncoder, ResNet, UNet, Upsample, mean_colour_logits
+from jaxrecon.nn.fields import ConditionalField, Mlp, keep_first, several
 from jaxrecon.nn.generator import Generator
 from jaxrecon.nn.initialisers import TORCH_DEFAULT
 from jaxrecon.nn.pretrained import like_imagenet
 
 type Decode = Callable[[int, str, bool], Array]  # Queries, the name, and whether they are the texture's.
 
-_REACH = 0.52  # Of an angle's span, each way. A little over half, so that neighbouring candidates overlap.
 _conv = functools.partial(nn.Conv, kernel_size=(3, 3), kernel_init=TORCH_DEFAULT)
 
 
@@ -46,33 +44,9 @@ class Object(NamedTuple):
         return self.unscaled * self.scale
 
 
-class Poses(NamedTuple):
-    """Each picture's candidate cameras."""
-
-    cameras: Camera  # With the batch axes [b, candidates].
-    logits: Float[Array, "b candidates"]
-
-    def chosen(self) -> Camera:
-        """Each picture's most probable camera."""
-        index = self.logits.argmax(-1)
-        return jax.tree.map(lambda x: x[jnp.arange(len(x)), index], self.cameras)
-
-
 def _encode(config: NetworkConfig, name: str, images: Array, train: bool) -> Encoding:
     encoder = {"plain": PlainEncoder, "resnet18": ResNet}[config.encoder](config.encoder_width, DEVICE_AXIS, name=name)
     return encoder(like_imagenet(images) if config.pretrained else images, train)
-
-
-def _mean_colour(images: Float[Array, "b height width 3"]) -> Float[Array, "b 1 1 3"]:
-    """Of what is not white, kept short of 0 and 1."""
-    weight = (1 - images.min(axis=-1, keepdims=True)) ** 2 + 1e-6
-    total = functools.partial(jnp.sum, axis=(1, 2), keepdims=True)
-    return jnp.clip(total(weight * images) / total(weight), 0.02, 0.98)
-
-
-def _several(module: type[nn.Module], count: int, in_axes: Any) -> Any:
-    """`count` copies of a module, each with its own weights, evaluated together along axis 1."""
-    return nn.vmap(module, {"params": 0}, {"params": True}, in_axes=in_axes, out_axes=1, axis_size=count)
 
 
 class ObjectNetwork(nn.Module):
@@ -118,7 +92,7 @@ class ObjectNetwork(nn.Module):
         )
         texture, texture_code = self._texture(feature, decode, stage)
         if network.texture_from_mean_colour:
-            texture += jax.scipy.special.logit(_mean_colour(images))
+            texture += mean_colour_logits(images)
         own_encoder = not (network.shared_encoder or network.one_encoder)
         scale_feature = _encode(network, "scale_encoder", images, train).vector if own_encoder else feature
         stretch = jnp.tanh(Mlp(3, network.head_width, zero_init=True, name="scale")(scale_feature))
@@ -176,7 +150,7 @@ class ObjectNetwork(nn.Module):
                 return vertices, vertices, weights, shape_code
             # Every part proposes an offset for every vertex, which takes their mean under its part weights.
             by_part = network.refinement == "part_transformer"
-            part_fields = _several(ConditionalField, self.parts, (None, 1 if by_part else None, None))
+            part_fields = several(ConditionalField, self.parts, (None, 1 if by_part else None, None))
             proposals, _ = part_fields(3, network.part_field_width, zero_init=True, name="part_fields", **code)(
                 moved, decode(self.parts, "part_transformer", False) if by_part else feature, active
             )
@@ -206,7 +180,7 @@ class ObjectNetwork(nn.Module):
 
 
 class PoseNetwork(nn.Module):
-    """The camera multiplex: candidates that share the circle of azimuths, and a probability for each."""
+    """The camera multiplex, with its own encoder."""
 
     network: NetworkConfig
     pose: PoseConfig
@@ -221,20 +195,7 @@ class PoseNetwork(nn.Module):
         train: bool,
     ) -> Poses:
         """`feature` is the shape encoder's, which is read only if there is one encoder."""
-        count, width = self.pose.candidates, self.network.head_width
         if not self.network.one_encoder:
             feature = _encode(self.network, "encoder", images, train).vector
-        turn, shift = (
-            (progress >= self.stages.pose_heads_from)
-            * jnp.tanh(_several(Mlp, count, None)(3, width, zero_init=True, name=name)(feature))
-            for name in ("rotations", "translations")
-        )
-        azimuth = 360 / count * (jnp.arange(count) + _REACH * turn[..., 0])
-        elevation, roll = (
-            np.mean(limits) + _REACH * np.ptp(limits) * turn[..., axis]
-            for axis, limits in ((1, self.pose.elevation), (2, self.pose.roll))
-        )
-        shift *= progress >= self.stages.translation_from
-        translation = jnp.array([0, 0, ORBIT_DISTANCE]) + jnp.array(self.pose.translation_range) * shift
-        cameras = orbit(azimuth, elevation, roll, size=(images.shape[1], images.shape[2]), translation=translation)
-        return Poses(cameras, Mlp(count, width, name="probabilities")(feature))
+        moves, shifts = progress >= self.stages.pose_heads_from, progress >= self.stages.translation_from
+        return predict_poses(self.pose, feature, self.network.head_width, images.shape[1:3], moves, shifts)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from jaxrecon.config import require
 from jaxrecon.errors import InputError
+from jaxrecon.methods.multiplex import MultiplexConfig
 from jaxrecon.nn.vgg import DEFAULT_WEIGHTS
 
 
@@ -89,22 +90,17 @@ class ShapeConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PoseConfig:
+class PoseConfig(MultiplexConfig):
     """The camera multiplex. Angles are in degrees."""
 
     known: bool = False
     """Whether to train with the data's cameras. The pose network then learns from them, in the 3D steps."""
-    candidates: int = 6
-    elevation: tuple[float, float] = (30.0, 30.0)
-    roll: tuple[float, float] = (0.0, 0.0)
-    translation_range: tuple[float, float, float] = (0.2, 0.2, 0.0)
     reduction: int = 1
     """Pose steps compare pictures that are so many times smaller a side."""
 
     def __post_init__(self) -> None:
-        require(self, "candidates reduction", 1)
-        require(self, "elevation roll", -180, 180)
-        require(self, "translation_range", 0)
+        super().__post_init__()
+        require(self, "reduction", 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
