@@ -91,8 +91,12 @@ class ColourNetwork(nn.Module):
     config: DecoderConfig
 
     @nn.compact
-    def __call__(self, geometry: Float[Array, "... width"], directions: Float[Array, "... 3"]) -> Float[Array, "... 3"]:
+    def __call__(
+        self, geometry: Float[Array, "... width"], pixels: Float[Array, "*#batch c"], directions: Float[Array, "... 3"]
+    ) -> Float[Array, "... 3"]:
         x = geometry
+        if self.config.colour_reads_pixels:
+            x = jnp.concatenate([x, jnp.broadcast_to(pixels, (*x.shape[:-1], pixels.shape[-1]))], axis=-1)
         if self.config.view_dependent:
             x = jnp.concatenate([positional_code(directions, _DIRECTION_OCTAVES), x], axis=-1)
         for features, activation in ((self.config.width, nn.relu), (self.config.width, nn.relu), (3, nn.sigmoid)):

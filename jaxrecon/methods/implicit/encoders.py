@@ -23,11 +23,14 @@ class Features(NamedTuple):
     colour: tuple[Float[Array, "*b h w c"], ...]  # Their channels follow each other.
     depth: Float[Array, "*b h w channels"] | None
     depth_share: Float[Array, "*b"]
+    detail: Float[Array, "*b height width c"] | None = None
 
     def at(self, places: Float[Array, "... 2"]) -> Float[Array, "... channels"]:
         """Of one picture."""
         colour = jnp.concatenate([read_points(x, places) for x in self.colour], axis=-1)
-        return colour if self.depth is None else colour + self.depth_share * (read_points(self.depth, places) - colour)
+        if self.depth is not None:
+            colour += self.depth_share * (read_points(self.depth, places) - colour)
+        return colour if self.detail is None else jnp.concatenate([colour, read_points(self.detail, places)], axis=-1)
 
 
 def _drop_rates(config: EncoderConfig) -> list[tuple[float, ...]]:
@@ -43,7 +46,23 @@ class PictureEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, image: Float[Array, "b h w 3"], prior: Float[Array, "b h w"] | None, keys: Keys) -> Features:
-        config, image, share = self.config, like_imagenet(image), jnp.ones(len(image))
+        image = like_imagenet(image)
+        features = self._maps(image, prior, keys)
+        return features._replace(detail=self._detail(image, prior)) if self.config.detail else features
+
+    @nn.nowrap
+    def _detail(self, image: Array, prior: Array | None) -> Array:
+        """Each pixel is compared with the middle of the window, which most often shows the object."""
+        x = image if prior is None else jnp.concatenate([image, 4 * prior[..., None] - 2], axis=-1)
+        rows, columns = (slice(3 * side // 8, 5 * side // 8) for side in x.shape[1:3])
+        gap = x - x[:, rows, columns].mean((1, 2), keepdims=True)
+        x = nn.relu(nn.Conv(self.config.detail, (3, 3), name="detail_in")(jnp.concatenate([gap, jnp.abs(gap)], -1)))
+        x = nn.Conv(self.config.detail, (3, 3), kernel_dilation=2, name="detail_out")(x)
+        return jnp.concatenate([image, x], axis=-1)
+
+    @nn.nowrap
+    def _maps(self, image: Array, prior: Array | None, keys: Keys) -> Features:
+        config, share = self.config, jnp.ones(len(image))
         if config.kind == "resnet":
             encoding = ResNet(config.width, DEVICE_AXIS, config.blocks, name="trunk")(image, keys is not None)
             return Features((*encoding.finer, encoding.map), None, 0 * share)

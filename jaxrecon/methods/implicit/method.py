@@ -16,6 +16,7 @@ from jaxrecon.errors import InputError
 from jaxrecon.geometry.boxes import Box, camera_rays, read_grid
 from jaxrecon.geometry.cameras import Camera
 from jaxrecon.geometry.meshes import normalize, safe_norm
+from jaxrecon.methods.common import weighted
 from jaxrecon.methods.implicit import examples
 from jaxrecon.methods.implicit.decoder import ColourNetwork, DistanceNetwork
 from jaxrecon.methods.implicit.encoders import Features, PictureEncoder, RegionEncoder
@@ -102,10 +103,11 @@ class Implicit:
         }
         if encoder.pretrained:
             _load_trunks(encoder, encoders)
-        pixels, code = jnp.zeros((1, 4 * encoder.width)), jnp.zeros(encoder.code_size + len(self.data.categories))
+        pixels = jax.vmap(Features.at)(features, jnp.zeros((1, 2)))
+        code = jnp.zeros(encoder.code_size + len(self.data.categories))
         params = encoders["params"] | {
             "distance": DistanceNetwork(decoder).init(keys[2], point, pixels, code)["params"],
-            "colour": ColourNetwork(decoder).init(keys[3], jnp.zeros((1, decoder.width)), point)["params"],
+            "colour": ColourNetwork(decoder).init(keys[3], jnp.zeros((1, decoder.width)), pixels, point)["params"],
             "beta": jnp.float32(decoder.beta),
         }
         return params, encoders["batch_stats"], ()
@@ -122,8 +124,9 @@ class Implicit:
             start, end = config.ramp
             ramp = jnp.clip((weights.progress - start) / (end - start), 0, 1) if end > start else 1
             terms |= {name: ramp * term for name, term in rendered_losses(seen, batch, self.data.metric_depth).items()}
-        terms = {name: weight * term for name, term in terms.items() if (weight := getattr(config, name))}
-        return Outcome(terms, {"picture": picture, "region": region}, step.memory, {"beta": _beta(params)})
+        return Outcome(
+            weighted(config, terms), {"picture": picture, "region": region}, step.memory, {"beta": _beta(params)}
+        )
 
     def solids(self, weights: Weights, observation: Observation) -> Solids:
         encoder, solids = self.config.encoder, []
@@ -174,7 +177,7 @@ class Implicit:
     def _decode(self, params: Any, code: Array, pixels: Array, points: Array, directions: Array) -> tuple[Array, Any]:
         decoder = self.config.decoder
         outputs: Any = DistanceNetwork(decoder).apply({"params": params["distance"]}, points, pixels, code)
-        return outputs[0], ColourNetwork(decoder).apply({"params": params["colour"]}, outputs[1], directions)
+        return outputs[0], ColourNetwork(decoder).apply({"params": params["colour"]}, outputs[1], pixels, directions)
 
     def _object_terms(
         self, params: Any, features: Features, code: Array, arrays: Arrays, key: Array

@@ -45,9 +45,9 @@ def small(encoder: EncoderConfig, category: str, data: str, out: str) -> TrainCo
     """Tuned on generated validation rooms."""
     method = ImplicitConfig(
         encoder=dataclasses.replace(
-            encoder, picture=(64, 64), crop=True, width=12, blocks=(1, 1), region=16, code_size=32
+            encoder, picture=(64, 64), crop=True, width=12, blocks=(1, 1), region=16, code_size=32, detail=8
         ),
-        decoder=DecoderConfig(width=64, layers=5, octaves=5, view_dependent=False, beta=0.02),
+        decoder=DecoderConfig(width=64, layers=5, octaves=5, view_dependent=False, colour_reads_pixels=True, beta=0.02),
         sampler=BoxBound(per_round=24, rounds=2, final=12, extra=4, bisections=6),
         losses=LossConfig(
             rays=24,

@@ -37,12 +37,15 @@ class EncoderConfig:
     layer_scale: float = 1e-5
     drop_rate: float = 0.3
     """Dual: the stochastic depth of the last block."""
+    detail: int = 0
+    """Channels of a further map at the picture's own size, which also carries the picture's colours. 0 for none."""
     pretrained: str = ""
     """A ResNet-34 or a MambaVision-B, as a name on huggingface.co, a safetensors file or its folder. Empty for none."""
 
     def __post_init__(self) -> None:
         require(self, "width blocks region_blocks code_size depth_width windows heads", 1)
         require(self, "picture region", 16, 2048)
+        require(self, "detail", 0)
         require(self, "layer_scale drop_rate", 0, 0.9)
         if len(self.region_blocks) != (stages := 2 if self.kind == "dual" else 4):
             raise InputError(f"A {self.kind} encoder needs {stages} numbers in the setting region_blocks.")
@@ -63,6 +66,8 @@ class DecoderConfig:
     octaves: int = 6
     view_dependent: bool = True
     """Whether colour depends on the direction that a point is seen from."""
+    colour_reads_pixels: bool = False
+    """Whether the colour network reads the pixel-aligned features itself, and not only through the other network."""
     beta: float = 0.1
     """The softness that the surface starts with, in metres. It is learned."""
 
