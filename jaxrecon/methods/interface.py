@@ -68,7 +68,10 @@ class Trainable(Protocol):
 
 
 class Method(Trainable, Protocol):
-    """A way to learn meshes of single objects."""
+    """A way to learn meshes of single objects.
+
+    It may also have `silhouettes(weights, images)`, if it can draw them without making the meshes.
+    """
 
     inputs: Sequence[str]  # The fields of a view that training reads.
 

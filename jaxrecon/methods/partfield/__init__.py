@@ -1,0 +1,1 @@
+"""Named parts as implicit solids of any topology, learned from 2D labels."""
