@@ -16,10 +16,12 @@ from tables import markdown
 import jaxrecon
 from jaxrecon.data.dataset import DESCRIPTION, Dataset
 from jaxrecon.export.pictures import picture_sheet
-from jaxrecon.verbs.training import split_cpu_into_devices
+from jaxrecon.runtime import split_cpu_into_devices
 
-CATEGORY_STEPS, COMPARED_STEPS, BIRD_STEPS = 4000, 1500, 3000  # Of the small presets. The full ones take their own.
-CATEGORIES = ("airplane", "car", "chair", "lamp", "table")
+# Steps of the small presets. The full ones take their own.
+CATEGORY_STEPS = {"airplane": 4000, "car": 4000, "chair": 4000, "lamp": 8000, "table": 4000}
+PARTFIELD_STEPS = {"chair": 6000, "table": 2500, "mug": 2500}
+COMPARED_STEPS, BIRD_STEPS = 1500, 3000
 MODELS = ("unicorn", "ast", "base", "deform", "partonomic")
 SUPERVISION = ("pictures", "masks", "parts", "3d")
 SCORES = {
@@ -49,9 +51,10 @@ class Run(NamedTuple):
 
 
 TABLES = {
-    "categories": {category: Run(category, steps=CATEGORY_STEPS) for category in CATEGORIES},
+    "categories": {category: Run(category, steps=steps) for category, steps in CATEGORY_STEPS.items()},
     "models": {model: Run("chair", model) for model in MODELS},
     "supervision": {kind: Run("chair", supervision=kind) for kind in SUPERVISION},
+    "partfield": {category: Run(category, "partfield", steps=steps) for category, steps in PARTFIELD_STEPS.items()},
     "birds": {"bird": Run("bird", steps=BIRD_STEPS)},
 }
 
@@ -74,7 +77,9 @@ class Study(NamedTuple):
         return self.out / "full" / run._replace(steps=0).name if self.full else self.out / "small" / run.name
 
     def train(self, run: Run) -> Path:
-        changes = {"method.supervision": run.supervision} | ({} if self.full else {"steps": run.steps})
+        changes: dict[str, Any] = {} if self.full else {"steps": run.steps}
+        if run.supervision != "parts":
+            changes["method.supervision"] = run.supervision
         preset = run.preset if self.full else f"{run.preset}-small"
         return jaxrecon.train(
             jaxrecon.preset(preset, data=self.data(run.category), out=self.folder(run), changes=changes)

@@ -13,9 +13,9 @@ from tables import markdown
 import jaxrecon
 from jaxrecon.data.dataset import DESCRIPTION, Dataset
 from jaxrecon.data.rooms.split import RoomSplit
-from jaxrecon.verbs.training import split_cpu_into_devices
+from jaxrecon.runtime import split_cpu_into_devices
 
-ROOMS, COMPARED_STEPS, OBJECTS, RESOLUTION = 600, 2500, 100, 128
+ROOMS, STEPS, OBJECTS, RESOLUTION = 600, 2000, 100, 128
 FITTED_ROOM = "003848"
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "ssr": ("ssr", {}),
@@ -44,7 +44,7 @@ def prepared(folder: Path, kind: str, **options: Any) -> Path:
 def trained(model: str, data: Path, out: Path, size: str) -> Path:
     preset, changes = MODELS[model]
     if size == "small":
-        preset, changes = f"{preset}-small", changes | ({"steps": COMPARED_STEPS} if data.name == "rooms" else {})
+        preset, changes = f"{preset}-small", changes | {"steps": STEPS}
     return jaxrecon.train(jaxrecon.preset(preset, data=data, out=out / size / f"{data.name}-{model}", changes=changes))
 
 

@@ -4,7 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxrecon.benchmark.suite import bench as bench
     from jaxrecon.config import TrainConfig as TrainConfig
+    from jaxrecon.editing import interpolate as interpolate
+    from jaxrecon.editing import resize_part as resize_part
+    from jaxrecon.editing import take_part as take_part
     from jaxrecon.errors import InputError as InputError
     from jaxrecon.errors import TrainingError as TrainingError
     from jaxrecon.observation import Observation as Observation
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     from jaxrecon.verbs.model import load as load
     from jaxrecon.verbs.preparing import prepare_data as prepare_data
     from jaxrecon.verbs.reconstructing import reconstruct as reconstruct
+    from jaxrecon.verbs.reporting import report as report
     from jaxrecon.verbs.scenes import Scene as Scene
     from jaxrecon.verbs.scoring import score as score
     from jaxrecon.verbs.training import preset as preset
@@ -31,13 +36,18 @@ _HOMES = {
     "Scene": "verbs.scenes",
     "TrainConfig": "config",
     "TrainingError": "errors",
+    "bench": "benchmark.suite",
     "demo": "verbs.demonstration",
     "evaluate": "verbs.evaluating",
+    "interpolate": "editing",
     "load": "verbs.model",
     "prepare_data": "verbs.preparing",
     "preset": "verbs.training",
     "reconstruct": "verbs.reconstructing",
+    "report": "verbs.reporting",
+    "resize_part": "editing",
     "score": "verbs.scoring",
+    "take_part": "editing",
     "train": "verbs.training",
 }
 __all__ = list(_HOMES)

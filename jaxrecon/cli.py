@@ -10,23 +10,53 @@ from typing import Any
 import jaxrecon
 from jaxrecon.errors import InputError, TrainingError
 
+_KINDS = """\
+  of objects    shapenetpart, partnet, cub; your own images or meshes; procedural
+  of rooms      front3d, pix3d, sunrgbd; generated rooms"""
+_PRESETS = """\
+  of objects    partfield, partonomic; its baselines unicorn, ast, base, deform, no-subdivision
+  of rooms      dual-s3d, ssr
+  Each is sized for an accelerator, and as NAME-small for a CPU."""
+_OVERVIEW = f"""\
+Start with `jaxrecon demo`. The usual order is then:
+  jaxrecon data procedural --category chair --out data/chairs
+  jaxrecon train partfield-small --data data/chairs --out runs/chairs
+  jaxrecon report runs/chairs
+  jaxrecon reconstruct runs/chairs chair.png --out meshes
+
+kinds of data:
+{_KINDS}
+
+presets:
+{_PRESETS}
+
+`jaxrecon VERB --help` says more."""
+
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("jaxrecon", description="One picture in, a 3D object with named parts out.")
+    parser = argparse.ArgumentParser(
+        "jaxrecon",
+        description="One picture in, a 3D object with named parts out.",
+        epilog=_OVERVIEW,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
 
     def verb(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:
         # Arguments that are left out take the defaults of the Python function.
-        options |= {"argument_default": argparse.SUPPRESS, "allow_abbrev": False}
+        options |= {
+            "argument_default": argparse.SUPPRESS,
+            "allow_abbrev": False,
+            "formatter_class": parser.formatter_class,
+        }
         return verbs.add_parser(name, help=summary, description=summary, **options)
 
     demo = verb("demo", "Make chairs, train, score and export, in minutes and with no download.")
     demo.add_argument("--out", metavar="DIR", help="default: jaxrecon-demo")
     demo.add_argument("--steps", type=int, metavar="N", help="training steps")
 
-    data = verb("data", "Prepare a data set. The layout of the source is recognised from its folder.")
-    kinds = "shapenetpart, partnet, cub, images, meshes or procedural; of rooms: front3d, pix3d, sunrgbd or rooms"
-    data.add_argument("kind", metavar="KIND", help=kinds)
+    data = verb("data", "Prepare a data set from a download, your own files, or nothing.", epilog=f"kinds:\n{_KINDS}")
+    data.add_argument("kind", metavar="KIND", help="see below")
     data.add_argument("--source", metavar="DIR", help="an unpacked download, or your own folder")
     data.add_argument("--out", metavar="DATA", required=True, help="a new folder")
     data.add_argument("--category", metavar="NAME", help="such as chair, table, airplane or mug")
@@ -39,13 +69,17 @@ def _parser() -> argparse.ArgumentParser:
     data.add_argument("--splits", metavar="DIR", help="published rooms: the split lists, if not in the source")
     data.add_argument("--priors", metavar="DIR", help="published rooms: the depth priors, if not in the source")
 
-    presets = "partonomic, unicorn, ast, base, deform, no-subdivision, dual-s3d or ssr"
-    epilog = "Any setting may follow, such as --minutes 15. `jaxrecon train PRESET --settings` lists them."
+    epilog = f"presets:\n{_PRESETS}\n\nAny setting may follow, such as --minutes 15. --settings lists them."
     train = verb("train", "Train a model. The same command again resumes it.", epilog=epilog)
-    train.add_argument("preset", metavar="PRESET", help=f"{presets}. Each also as NAME-small, for a CPU")
+    train.add_argument("preset", metavar="PRESET", help="see below")
     train.add_argument("--data", metavar="DATA", help="a folder made by `jaxrecon data`")
     train.add_argument("--out", metavar="RUN", help="the run's folder")
     train.add_argument("--settings", action="store_true", help="list the preset's settings and stop")
+    hosts = train.add_argument_group("several hosts, each running this command")
+    hosts.add_argument("--distributed", action="store_true", help="find the others: on a TPU pod, or under Slurm")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="elsewhere: where the process of rank 0 listens")
+    hosts.add_argument("--processes", type=int, metavar="N", help="with --coordinator: how many there are")
+    hosts.add_argument("--rank", type=int, metavar="I", help="with --coordinator: which this is, from 0")
 
     evaluate = verb("eval", "Score a run against its data's 3D truth, or against its masks.")
     evaluate.add_argument("run", metavar="RUN")
@@ -74,6 +108,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     build.add_argument("--masks", metavar="FILE_OR_DIR", help="a mask, or a folder of masks named like the pictures")
     build.add_argument("--out", metavar="DIR", required=True, help="gets <stem>.glb and <stem>.sheet.png")
+    build.add_argument("--formats", nargs="+", metavar="NAME", help="any of glb (default), obj, ply and gif; y is up")
+    build.add_argument("--posed", action="store_true", help="turn each object as its picture shows it, not upright")
     room = build.add_argument_group("rooms")
     room.add_argument("--objects", metavar="FILE", help="JSON with categories and 2D boxes; or --masks DIR/chair_1.png")
     room.add_argument("--prior", metavar="FILE", help="relative inverse depth, as .npy or a grey picture")
@@ -85,7 +121,24 @@ def _parser() -> argparse.ArgumentParser:
         group.add_argument("--depth-model", metavar="ONNX", help="for rooms: an estimator that makes the depth prior")
     for group in (evaluate, room):
         group.add_argument("--resolution", type=int, metavar="N", help="for rooms: marching cubes' grid (default: 256)")
+    for user in (evaluate, build):
+        user.add_argument("--checkpoint", type=_checkpoint, metavar="WHICH", help="newest (default), best, or a step")
+
+    report = verb("report", "Write one HTML page with curves, scores, cases and a 3D view, for one run or several.")
+    report.add_argument("runs", metavar="RUN", nargs="+")
+    report.add_argument("--out", metavar="FILE", help="default: report.html")
+    report.add_argument("--data", metavar="DATA", help="default: the data that each was trained on")
+    report.add_argument("--split", help="train, val or test (default)")
+    report.add_argument("--limit", type=int, metavar="N", help="objects to score (default: 50)")
+
+    bench = verb("bench", "Time this machine and check its results. Needs no data and no download.")
+    bench.add_argument("--presets", nargs="*", metavar="PRESET", help="default: the full ones; on a CPU, three small")
+    bench.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
+
+
+def _checkpoint(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
 
 
 def _print_scores(summary: dict[str, Any]) -> None:
@@ -98,9 +151,12 @@ def _print_scores(summary: dict[str, Any]) -> None:
             print(f"{name:26}{value:.4f}" if isinstance(value, float) else f"{name:26}{value}")
 
 
-def _train(overrides: list[str], preset: str, data: str = "", out: str = "", settings: bool = False) -> None:
+def _train(
+    overrides: list[str], preset: str, data: str = "", out: str = "", settings: bool = False, **hosts: Any
+) -> None:
     import tyro
 
+    from jaxrecon.runtime import join_processes
     from jaxrecon.verbs.training import find_preset
 
     if settings and not data:
@@ -111,13 +167,15 @@ def _train(overrides: list[str], preset: str, data: str = "", out: str = "", set
         raise InputError("`train` needs --data DATA and --out RUN.")
     arguments = ["--help"] if settings else overrides
     config = tyro.cli(jaxrecon.TrainConfig, default=default, args=arguments, prog=f"jaxrecon train {preset}")
+    if hosts.pop("distributed", False) or hosts:
+        join_processes(**hosts)
     print(jaxrecon.train(config))
 
 
 def _run(verb: str, arguments: dict[str, Any], overrides: list[str]) -> None:
     if verb == "demo":
         _print_scores(jaxrecon.demo(**arguments).summary)
-        print(f"See sheet.png, meshes/ and scores.json in {arguments.get('out', 'jaxrecon-demo')}")
+        print(f"Open {Path(arguments.get('out', 'jaxrecon-demo'), 'report.html')}. The GLBs are in meshes/, beside it.")
     elif verb == "data":
         info = jaxrecon.prepare_data(**arguments)
         print(f"{arguments['out']}: {info.category}, with the parts {', '.join(info.part_names)}")
@@ -135,6 +193,13 @@ def _run(verb: str, arguments: dict[str, Any], overrides: list[str]) -> None:
             _print_scores(scores.summary)
         if out:
             scores.save(out)
+    elif verb == "report":
+        print(jaxrecon.report(*arguments.pop("runs"), **arguments))
+    elif verb == "bench":
+        result = jaxrecon.bench(arguments.get("presets"))
+        print(json.dumps(result.as_json()) if "json" in arguments else result)
+        if not all(check.passed for check in result.checks):
+            sys.exit("jaxrecon: a self-check failed, so results from this machine should not be trusted.")
     else:
         print(*jaxrecon.reconstruct(**arguments), sep="\n")
 

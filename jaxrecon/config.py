@@ -86,9 +86,14 @@ class ReportingConfig:
     """Steps between picture sheets."""
     save_every: int = 1000
     """Steps between checkpoints."""
+    keep: int = 2
+    """How many of the last checkpoints stay, besides the best."""
+    profile_at: int = 0
+    """The step after which ten are traced for a profiler. 0 for none."""
 
     def __post_init__(self) -> None:
-        require(self, "log_every picture_every save_every", 1)
+        require(self, "log_every picture_every save_every keep", 1)
+        require(self, "profile_at", 0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -104,6 +109,8 @@ class TrainConfig:
     """Of all phases together. Stages and the learning rate stretch to fit."""
     minutes: float = 0.0
     """If the steps would take longer, not counting compilation, the run is compressed to fit. 0 for no limit."""
+    start_from: str = ""
+    """For fine-tuning: a run whose weights, and whose stage, this one starts with."""
     batch_size: int = 32
     """Over all devices together."""
     flip: bool = False
@@ -116,3 +123,5 @@ class TrainConfig:
         require(self, "steps batch_size", 1, 2**31 - 1)
         require(self, "minutes", 0)
         require(self, "seed", 0, 2**31 - 1)
+        if self.start_from and self.minutes:
+            raise InputError("A run that starts from another has no stages left to compress. Give it --steps only.")

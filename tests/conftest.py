@@ -16,8 +16,9 @@ def compilation_cache(tmp_path_factory):
     """Most of the suite's time is compilation, and many tests train the same tiny model."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    # Through the environment, so that the processes which tests start share it.
     jax.config.update(
-        "jax_compilation_cache_dir", os.environ.get("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
+        "jax_compilation_cache_dir", os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxrecon.data.records import truth_in
+from jaxrecon.geometry.points import some_of
 
 type Batch = dict[str, np.ndarray]
 type Records = Sequence[Mapping[str, Any]]
@@ -16,12 +17,13 @@ OTHER = "other_"  # Before a view's field: that of another view of the same obje
 TRUTH_POINTS = 2048
 _TRUTH = ("points", "labels")
 CACHE_BYTES = 4 * 2**30
+ALL = slice(None)
 
 
 def batches_of(
-    views: Records, objects: Records, keys: Sequence[str], size: int, seed: int, flip: bool
+    views: Records, objects: Records, keys: Sequence[str], size: int, seed: int, flip: bool, share: slice
 ) -> grain.MapDataset[Batch]:
-    """Endless. Batch i depends only on i, so resuming needs no saved state."""
+    """Endless. Batch i depends only on i, so resuming needs no saved state. Only `share` of it is read."""
     fields = sorted({key.removeprefix(OTHER) for key in keys} - set(_TRUTH))
     pictures = _Table(len(views), lambda index: _only(views[index], fields))
     paired, with_truth = any(key.startswith(OTHER) for key in keys), any(key in _TRUTH for key in keys)
@@ -32,15 +34,15 @@ def batches_of(
     clouds = _Table(len(objects), lambda index: _some_truth(objects[index])) if with_truth else None
 
     def assemble(index: int, chosen: Int[np.ndarray, " b"]) -> Batch:
-        batch, rng = pictures.take(chosen), np.random.default_rng((seed, index))
+        batch, rng = pictures.take(chosen[share]), np.random.default_rng((seed, index))
         owners = np.searchsorted(starts, chosen, side="right") - 1
         if paired:
             first, count = starts[owners], np.diff(starts)[owners]
             others = first + (chosen - first + rng.integers(1, np.maximum(count, 2))) % count
-            batch |= {OTHER + field: values for field, values in pictures.take(others).items()}
+            batch |= {OTHER + field: values for field, values in pictures.take(others[share]).items()}
         if clouds:
-            batch |= clouds.take(owners)
-        return _only(flipped(batch, rng.random(size) < 0.5) if flip else batch, keys)
+            batch |= clouds.take(owners[share])
+        return _only(flipped(batch, rng.random(size)[share] < 0.5) if flip else batch, keys)
 
     return shuffled_rows(len(views), size, seed).map_with_index(assemble)
 
@@ -57,7 +59,7 @@ def _only(record: Mapping[str, Any], keys: Sequence[str]) -> Batch:
 
 def _some_truth(record: Mapping[str, Any]) -> Batch:
     points, labels = truth_in(record)
-    kept = np.resize(np.random.default_rng(0).permutation(len(points)), TRUTH_POINTS)
+    kept = np.resize(some_of(len(points), TRUTH_POINTS), TRUTH_POINTS)
     return {"points": points[kept], "labels": labels[kept]}
 
 

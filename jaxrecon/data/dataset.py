@@ -9,7 +9,7 @@ import cattrs
 import grain
 import tensorflow_datasets as tfds
 
-from jaxrecon.data.batches import Batch, batches_of
+from jaxrecon.data.batches import ALL, Batch, batches_of
 from jaxrecon.data.records import VERSION
 from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
@@ -37,12 +37,14 @@ class Dataset:
         """Records of id, points, labels, views and to_source."""
         return self.table("objects", split)
 
-    def batches(self, keys: Sequence[str], size: int, seed: int, flip: bool = False) -> grain.MapDataset[Batch]:
+    def batches(
+        self, keys: Sequence[str], size: int, seed: int, flip: bool = False, share: slice = ALL
+    ) -> grain.MapDataset[Batch]:
         """Endless shuffled batches of training views. With `flip`, half of them are mirrored.
 
         A key is a field of a view; `other_<field>`, for another view of its object; or `points` or `labels`.
         """
-        return batches_of(self.views("train"), self.objects("train"), keys, size, seed, flip)
+        return batches_of(self.views("train"), self.objects("train"), keys, size, seed, flip, share)
 
     def table(self, name: str, split: str, undecoded: Sequence[str] = ()) -> Sequence[dict[str, Any]]:
         """The records of one of its tfds data sets, with the `undecoded` pictures left as bytes."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from jaxrecon.geometry.points import Points, nearest
+from jaxrecon.geometry.points import Points, nearest, some_of
 from jaxrecon.parallel import map_in_threads
 
 CANDIDATES = 200
@@ -14,7 +14,7 @@ _TARGETS, _QUERIES = 2048, 256
 
 def candidates_among(count: int) -> list[int]:
     """A seeded sample."""
-    return np.random.default_rng(0).permutation(count)[:CANDIDATES].tolist()
+    return some_of(count, CANDIDATES)
 
 
 def medoid_cloud(clouds: Sequence[Points]) -> int:

@@ -1,5 +1,7 @@
 """The protocol for photographs, which have no 3D truth: a prediction against the picture's own masks."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from jaxtyping import Array, Int, UInt8
 from jaxrecon.evaluation.metrics import label_agreement
 from jaxrecon.evaluation.protocol import Scores, is_failure
 from jaxrecon.geometry.cameras import Camera
+from jaxrecon.geometry.meshes import pad_rows
 from jaxrecon.geometry.points import UNLABELLED
 from jaxrecon.part_mesh import PartMesh
 from jaxrecon.render import Hard, Mesh, render_mesh
@@ -15,17 +18,24 @@ from jaxrecon.render import Hard, Mesh, render_mesh
 _DRAWN_SIDE = 256
 
 
-def drawn_parts(mesh: PartMesh) -> Int[np.ndarray, "size size"] | None:
+def drawn_parts(mesh: PartMesh, size: int, drawn_side: int = _DRAWN_SIDE) -> Int[np.ndarray, "size size"] | None:
     """From its own camera: 0 on the background, else 1 + the part. None for a failure."""
     if is_failure(mesh) or not all(np.isfinite(x).all() for x in jax.tree.leaves(mesh.camera)):
         return None
-    return np.asarray(_draw(Mesh(mesh.vertices, mesh.faces, mesh.part_weights), mesh.camera))
+    padded = Mesh(pad_rows(mesh.vertices), pad_rows(mesh.faces), pad_rows(mesh.part_weights))
+    return np.asarray(
+        _draw(
+            padded,
+            mesh.camera.resize((drawn_side, drawn_side)),
+            size,
+        )
+    )
 
 
-@jax.jit
-def _draw(mesh: Mesh, camera: Camera) -> Array:
-    weights = render_mesh(mesh, camera.resize((_DRAWN_SIDE, _DRAWN_SIDE)), blend=Hard(), supersample=2).image
-    weights = jax.image.resize(weights, (*camera.size, weights.shape[-1]), "bilinear", antialias=False)
+@functools.partial(jax.jit, static_argnums=2)
+def _draw(mesh: Mesh, camera: Camera, size: int) -> Array:
+    weights = render_mesh(mesh, camera, blend=Hard(), supersample=2).image
+    weights = jax.image.resize(weights, (size, size, weights.shape[-1]), "bilinear", antialias=False)
     return jnp.where(weights.sum(-1) > 0.5, 1 + weights.argmax(-1), 0)
 
 

@@ -60,7 +60,8 @@ def has_area(vertices: Float[np.ndarray, "v 3"], faces: Int[np.ndarray, "f 3"]) 
 def in_true_frame[Mesh: PartMesh](mesh: Mesh, true_camera: Camera) -> Mesh:
     """Moves the mesh to where `true_camera` would see it as its own camera does, unless it was predicted there."""
     vertices = mesh.vertices if mesh.in_data_frame else true_camera.to_world(mesh.camera.to_camera(mesh.vertices))
-    return dataclasses.replace(mesh, vertices=np.asarray(vertices, np.float64), camera=true_camera, in_data_frame=True)
+    moved = np.asarray(vertices, np.float64)
+    return dataclasses.replace(mesh, vertices=moved, solids=None, camera=true_camera, in_data_frame=True)
 
 
 def _likeliest(weights: Float[np.ndarray, "n parts"]) -> Int[np.ndarray, " n"]:

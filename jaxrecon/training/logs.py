@@ -13,6 +13,8 @@ import numpy as np
 import tensorboardX
 from PIL import Image
 
+_LINES = "metrics.jsonl"
+
 
 def _stands(line: bytes, start: int) -> bool:
     """Whether a line is whole, and not of a step after `start`."""
@@ -20,11 +22,17 @@ def _stands(line: bytes, start: int) -> bool:
     return line.endswith(b"\n") and not (step and int(step[1]) > start)
 
 
+def read_lines(folder: Path) -> list[dict[str, float]]:
+    """The whole lines of a run's log."""
+    path = folder / _LINES
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
 class Logs:
     """Averages what steps report, and writes it. Whatever an earlier attempt logged after `start` is dropped."""
 
     def __init__(self, folder: Path, start: int) -> None:
-        self._lines, self._pictures = folder / "metrics.jsonl", folder / "pictures"
+        self._lines, self._pictures = folder / _LINES, folder / "pictures"
         self._pictures.mkdir(exist_ok=True)
         self._board = tensorboardX.SummaryWriter(str(folder / "tensorboard"), purge_step=start + 1)
         self._values: dict[str, list[float]] = collections.defaultdict(list)

@@ -3,113 +3,116 @@
 import contextlib
 import dataclasses
 import functools
-import math
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import grain
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
-import tqdm
-from PIL import Image
+from flax import traverse_util
 
 from jaxrecon.config import TrainConfig
 from jaxrecon.data.batches import Batch
 from jaxrecon.data.dataset import Dataset
-from jaxrecon.errors import InputError, TrainingError, warn
+from jaxrecon.errors import InputError
 from jaxrecon.files import absolute
-from jaxrecon.methods import DEVICE_AXIS, Trainable, Weights
-from jaxrecon.training import run_folder
+from jaxrecon.methods import Trainable, Weights
+from jaxrecon.training import checkpoints, hosts, run_folder
 from jaxrecon.training.feeds import feed_for
-from jaxrecon.training.logs import Logs
-from jaxrecon.training.step import Metrics, TrainState, initial_state, parallel_step
+from jaxrecon.training.recorder import Taken, finite, recorder, say
+from jaxrecon.training.signals import deferred_signals, obey
+from jaxrecon.training.step import TrainState, parallel_step, shared_out, traced_initial_state
 
-_SETTLING_STEPS = 100  # Before so many, a method's figures say little.
-
-
-class _Taken(NamedTuple):
-    """A step that has been started. Its state is valid only until the next is asked for."""
-
-    done: int
-    progress: float
-    last: bool
-    state: TrainState
-    metrics: Metrics
+_AGREE_EVERY = 10  # Steps between the times that several processes compare their clocks and signals.
 
 
 def train(config: TrainConfig) -> Path:
     """Trains, or continues from the newest checkpoint in `config.out`, and returns that folder."""
     dataset, folder = Dataset(config.data), absolute(config.out)
-    config = run_folder.as_stored(dataclasses.replace(config, data=str(dataset.folder), out=str(folder)))
+    source = config.start_from and str(absolute(config.start_from))
+    own = run_folder.as_stored(
+        dataclasses.replace(config, data=str(dataset.folder), out=str(folder), start_from=source)
+    )
+    # Only the first process needs to see the folder, so its settings count.
+    config, fingerprint = hosts.from_first(lambda: (own, dataset.info.fingerprint))
+    if hosts.highest(fingerprint != dataset.info.fingerprint)[0]:
+        raise InputError("The processes have different data. Prepare it once, and copy it to each host.")
     method: Trainable = config.method.build(dataset.info)
-    devices = _devices_for(config.batch_size)
-    run_folder.check_can_train(folder, config, dataset.info)
-    if _has_finished(folder, config):
-        _say(f"{folder} has finished its {run_folder.last_step(folder)} steps.")
+    devices = hosts.devices_for(config.batch_size)
+    hosts.from_first(lambda: run_folder.check_can_train(folder, config, dataset.info))
+    if hosts.from_first(lambda: _has_finished(folder, config)):
+        say(f"{folder} has finished.")
         return folder
     # All that can fail on a user's mistake comes before the first write.
-    constants = method.load_constants()
-    batches, preview = feed_for(method, config, dataset)
-    # It runs once, so optimising it would cost more than it saves.
-    quickly = {"xla_backend_optimization_level": 0}
-    fresh = jax.jit(functools.partial(initial_state, method, config), compiler_options=quickly).trace()
+    constants = hosts.replicated(method.load_constants(), devices)
+    feed = feed_for(method, config, dataset, hosts.own_share(config.batch_size))
+    fresh = traced_initial_state(method, config)
+    inherited = hosts.from_first(lambda: _inherited(config, fresh.out_info.weights))
 
-    with run_folder.claim(folder, config, dataset.info) as checkpoints:
-        start = checkpoints.latest_step() or 0
-        if start == config.steps:  # Another process has just finished it.
+    with contextlib.ExitStack() as stack:
+        hosts.from_first(lambda: stack.enter_context(run_folder.claim(folder, config, dataset.info)))
+        state = hosts.from_first(lambda: _first_state(folder, fresh, inherited))
+        if (start := int(state.step)) == config.steps:  # Another process has just finished it.
             return folder
-        _say(
-            f"{'Resuming at step ' + str(start) if start else 'Training'} on {len(devices)} x {devices[0].device_kind}."
-        )
-        everywhere = jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
-        state = _first_state(fresh, checkpoints, everywhere)
-        if state.weights.progress > start / config.steps and not config.minutes:
-            _say(f"The learning rate now spans {config.steps} steps, but stages already passed are not repeated.")
-        stream = _stream(batches, start, len(devices))
-        with contextlib.closing(Logs(folder, start)) as logs, contextlib.closing(stream):
-            steps = _steps(method, config, devices, state, jax.device_put(constants, everywhere), stream)
-            done = _run(method, config, start, steps, preview, logs, checkpoints)
-        if config.minutes:
-            run_folder.record(folder, dataclasses.replace(config, steps=done, minutes=0.0), dataset.info)
+        beginning = f"Resuming at step {start}" if start else "Training"
+        say(f"{beginning} on {len(devices)} x {devices[0].device_kind}.")
+        if state.weights.progress > start / config.steps and not (config.minutes or config.start_from):
+            say(f"The learning rate now spans {config.steps} steps, but stages already passed are not repeated.")
+        signals = stack.enter_context(deferred_signals())
+        stream = stack.enter_context(contextlib.closing(_stream(feed.batches[start:], devices)))
+        with recorder(method, config, feed, start) if jax.process_index() == 0 else _onlooker() as record:
+            for taken in _steps(method, config, devices, hosts.replicated(state, devices), constants, stream, signals):
+                record(taken)
+        if taken.last and config.minutes and jax.process_index() == 0:
+            run_folder.record(folder, dataclasses.replace(config, steps=taken.done, minutes=0.0), dataset.info)
+    if taken.signal or signals:
+        say(f"Saved step {taken.done}. The same command continues from there.")
+        obey(taken.signal or signals[0])
     return folder
 
 
 def _has_finished(folder: Path, config: TrainConfig) -> bool:
-    done = run_folder.last_step(folder)
-    return done == config.steps or bool(done and config.minutes and run_folder.load_weights(folder)[0].progress == 1)
+    if not checkpoints.steps_in(folder):
+        return False
+    weights, done = checkpoints.load_weights(folder)
+    return done == config.steps or bool(config.minutes and weights.progress == 1)
 
 
-def _say(message: str) -> None:
-    tqdm.tqdm.write(message, file=sys.stderr)
+def _inherited(config: TrainConfig, like: Weights) -> Weights | None:
+    """The weights of `start_from`, if this run is still to take them."""
+    if not config.start_from or checkpoints.steps_in(Path(config.out)):
+        return None
+    run_folder.describe(Path(config.start_from))
+    weights, _ = checkpoints.load_weights(Path(config.start_from))
+    theirs, ours = (
+        traverse_util.flatten_dict(jax.tree.map(lambda x: str(x.shape), x._asdict()), sep="/") for x in (weights, like)
+    )
+    if name := next((name for name in ours | theirs if ours.get(name) != theirs.get(name)), None):
+        raise InputError(
+            f"The networks of {config.start_from} do not fit: {name} is {theirs.get(name, 'absent')} there, and "
+            f"{ours.get(name, 'absent')} here. Use its preset and its network settings, on data with as many parts."
+        )
+    return weights
 
 
-def _devices_for(batch_size: int) -> list[Any]:
-    devices = jax.local_devices()
-    if devices[0].platform == "cpu":
-        # These only share out the same cores, so any number of them will do.
-        return devices[: math.gcd(batch_size, len(devices))]
-    if batch_size % len(devices):
-        raise InputError(f"A batch of {batch_size} cannot be shared equally among {len(devices)} devices.")
-    return devices
+def _first_state(folder: Path, fresh: jax.stages.Traced, inherited: Weights | None) -> TrainState:
+    if checkpoints.steps_in(folder):
+        return checkpoints.restore(folder, fresh.out_info)
+    state = jax.device_get(fresh.lower().compile()())
+    return state._replace(weights=inherited or state.weights)
 
 
-def _first_state(fresh: jax.stages.Traced, checkpoints: ocp.CheckpointManager, sharding: Any) -> TrainState:
-    if checkpoints.latest_step() is None:
-        return jax.device_put(fresh.lower().compile()(), sharding)
-    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), fresh.out_info)
-    return run_folder.restore(checkpoints, like)
-
-
-def _stream(batches: grain.MapDataset[Batch], start: int, devices: int) -> grain.DatasetIterator[Batch]:
-    def share_out(batch: Batch) -> Batch:
-        return {key: array.reshape(devices, -1, *array.shape[1:]) for key, array in batch.items()}
-
+def _stream(batches: grain.MapDataset[Batch], devices: list[Any]) -> grain.DatasetIterator[Batch]:
     options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)  # Decoding holds the GIL: more would not help.
-    return iter(batches[start:].map(share_out).to_iter_dataset(options))
+    own_devices = len(devices) // jax.process_count()
+    return iter(batches.map(functools.partial(shared_out, devices=own_devices)).to_iter_dataset(options))
+
+
+def _onlooker() -> contextlib.nullcontext:
+    """In place of a recorder, so that every process stops at a loss that is not finite."""
+    return contextlib.nullcontext(lambda taken: taken.done % _AGREE_EVERY or finite(taken.done, taken.metrics))
 
 
 def _steps(
@@ -119,12 +122,15 @@ def _steps(
     state: TrainState,
     constants: Any,
     stream: Iterator[Batch],
-) -> Iterator[_Taken]:
+    signals: list[int],
+) -> Iterator[Taken]:
     step, compiled = parallel_step(method, config, devices), set()
-    reached, origin = float(state.weights.progress), time.perf_counter()
+    reached, origin, seconds, signal = float(state.weights.progress), time.perf_counter(), 0.0, 0.0
     for index, batch in zip(range(int(state.step), config.steps), stream, strict=False):
         began = time.perf_counter()
-        timed = (began - origin) / (60 * config.minutes) if config.minutes else 0
+        if jax.process_count() == 1 or index % _AGREE_EVERY == 0:
+            seconds, signal = hosts.highest(began - origin, signals[0] if signals else 0)
+        timed = seconds / (60 * config.minutes) if config.minutes else 0
         # A run that is given more steps must not fall back into stages that it has passed.
         progress = min(max(index / config.steps, reached + timed), 1)
         phase = method.phase_at(index, progress)
@@ -132,53 +138,9 @@ def _steps(
         state, metrics = step(phase, state, constants, batch)
         if phase not in compiled:
             compiled.add(phase)
-            origin += (seconds := time.perf_counter() - began)
-            _say(f"Compiled the {phase} step in {seconds:.0f} s.")
-        yield _Taken(index + 1, progress, index + 1 == config.steps or (timed > 0 and progress == 1), state, metrics)
-
-
-def _run(
-    method: Trainable,
-    config: TrainConfig,
-    start: int,
-    steps: Iterator[_Taken],
-    preview: Callable[[Weights], Image.Image],
-    logs: Logs,
-    checkpoints: ocp.CheckpointManager,
-) -> int:
-    """Returns the number of steps that the run has taken in all."""
-    reporting, unread, warn_once = config.reporting, [], functools.cache(warn)
-    total = None if config.minutes else config.steps
-    with tqdm.tqdm(total=total, initial=start, unit=" steps", file=sys.stderr, mininterval=2, smoothing=0.05) as bar:
-        for done, progress, last, state, metrics in steps:
-            log, picture, save = (
-                done % every == 0 or last
-                for every in (reporting.log_every, reporting.picture_every, reporting.save_every)
-            )
-            unread.append((done, metrics))
-            # The newest step is left to run while the host prepares the next, unless it is about to be written.
-            while len(unread) > (0 if log or picture or save else 1):
-                logs.add(_finite(*unread.pop(0)))
-            if log:
-                means = logs.write(done)
-                shown = {name: f"{value:.3f}" for name, value in means.items() if name.endswith("total")}
-                bar.set_postfix(shown | ({"done": f"{progress:.0%}"} if config.minutes else {}), False)
-                if done >= _SETTLING_STEPS and done % reporting.log_every == 0 and hasattr(method, "warnings"):
-                    for message in method.warnings(means, progress):
-                        warn_once(message)
-            if save:
-                run_folder.save(checkpoints, state)
-            if picture:
-                logs.picture(done, preview(jax.device_get(state.weights)))
-            bar.update()
-            if last:
-                break
-    return done
-
-
-def _finite(step: int, metrics: Metrics) -> dict[str, float]:
-    """Stops the run, before anything more is saved, if one of a step's figures is not finite."""
-    values = {name: float(value) for name, value in jax.device_get(metrics).items()}
-    if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-        raise TrainingError(f"Not finite at step {step}: {', '.join(broken)}. The checkpoints before it are kept.")
-    return values
+            origin += (compiling := time.perf_counter() - began)
+            say(f"Compiled the {phase} step in {compiling:.0f} s.")
+        last = index + 1 == config.steps or (timed > 0 and progress == 1)
+        yield Taken(index + 1, progress, last, int(signal), state, metrics)
+        if last or signal:
+            return

@@ -53,6 +53,12 @@ def initial_state(method: Trainable, config: TrainConfig) -> TrainState:
     )
 
 
+def traced_initial_state(method: Trainable, config: TrainConfig) -> jax.stages.Traced:
+    """Gives the state's shapes at once, and the state if it is compiled."""
+    quickly = {"xla_backend_optimization_level": 0}  # It runs once, so optimising it would cost more than it saves.
+    return jax.jit(functools.partial(initial_state, method, config), compiler_options=quickly).trace()
+
+
 def gradients(
     method: Trainable, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
 ) -> tuple[Any, Metrics, TrainState]:
@@ -94,10 +100,15 @@ def train_step(
     return TrainState(weights, optimiser, state.memory, state.step + 1), metrics | {"learning_rate": rate}
 
 
+def shared_out(batch: Mapping[str, Any], devices: int) -> dict[str, Any]:
+    """With a leading axis of this process's devices."""
+    return {key: array.reshape(devices, -1, *array.shape[1:]) for key, array in batch.items()}
+
+
 def parallel_step(
     method: Trainable, config: TrainConfig, devices: list[Any]
 ) -> Callable[..., tuple[TrainState, Metrics]]:
-    """`train_step(phase, state, constants, batch)` for a batch with a leading axis of devices. Consumes the state.
+    """`train_step(phase, state, constants, batch)` for a batch that is `shared_out`. Consumes the state.
 
     Each phase is compiled by itself: inside a `lax.switch`, a convolution's gradient is 30 times slower on a CPU.
     """

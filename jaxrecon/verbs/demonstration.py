@@ -6,10 +6,12 @@ from jaxrecon.data.dataset import DESCRIPTION, Dataset
 from jaxrecon.errors import InputError
 from jaxrecon.export.pictures import picture_sheet
 from jaxrecon.files import PathLike, absolute, is_vacant
+from jaxrecon.runtime import split_cpu_into_devices
 from jaxrecon.verbs.evaluating import Evaluation, evaluate
 from jaxrecon.verbs.model import load
 from jaxrecon.verbs.preparing import prepare_data
-from jaxrecon.verbs.training import preset, split_cpu_into_devices, train
+from jaxrecon.verbs.reporting import report
+from jaxrecon.verbs.training import preset, train
 
 _MARKER = ".jaxrecon-demo"
 _TRAINING_CHAIRS = 64
@@ -22,7 +24,7 @@ _CHANGES = {
 
 
 def demo(out: PathLike = "jaxrecon-demo", steps: int = 800) -> Evaluation:
-    """Makes chairs, trains on them, and writes GLBs, `sheet.png` and `scores.json` for chairs it has not seen."""
+    """Makes chairs, trains on them, and writes GLBs, scores and `report.html` for chairs it has not seen."""
     folder = absolute(out)
     data, run = folder / "data", folder / "run"
     if not (is_vacant(folder) or (folder / _MARKER).exists()):
@@ -43,4 +45,5 @@ def demo(out: PathLike = "jaxrecon-demo", steps: int = 800) -> Evaluation:
     for row, result in zip(scores.objects, results, strict=True):
         result.save(folder / "meshes" / f"{row['id']}.glb")
     picture_sheet(pictures, results).save(folder / "sheet.png")
+    report(run, out=folder / "report.html")
     return scores

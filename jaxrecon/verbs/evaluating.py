@@ -32,7 +32,8 @@ from jaxrecon.evaluation.protocol import (
 from jaxrecon.evaluation.ssr import SSR
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.geometry.cameras import Camera
-from jaxrecon.geometry.points import LabelledPoints, nearest
+from jaxrecon.geometry.points import LabelledPoints, nearest, some_of
+from jaxrecon.training.checkpoints import Choice
 from jaxrecon.verbs.evaluating_rooms import evaluate_rooms
 from jaxrecon.verbs.model import Model, Reconstruction, load
 from jaxrecon.verbs.scenes import RESOLUTION
@@ -44,6 +45,7 @@ def evaluate(
     data: PathLike | None = None,
     split: str = "test",
     *,
+    checkpoint: Choice = "newest",
     protocol: str | None = None,
     shuffle: bool = False,
     constant: bool = False,
@@ -56,6 +58,7 @@ def evaluate(
 
     Args:
         data: By default, the data set that the run was trained on.
+        checkpoint: As for `load`.
         protocol: `partonomic`, `partonomic-no-icp` or `cub`. By default the first, or without 3D truth the last.
             For rooms, `ssr`.
         shuffle: A control: score each object against the shape predicted for another. Pose errors stay as they are.
@@ -70,8 +73,8 @@ def evaluate(
         raise InputError("The limit must be at least 1.")
     if constant and (shuffle or meshes):
         raise InputError("The constant shape has no predictions to shuffle or to write.")
-    model = load(run)
-    dataset = _dataset_for(model, data)
+    model = load(run, checkpoint)
+    dataset = dataset_for(model, data)
     if dataset.info.rooms:
         check_protocol(protocol or SSR, [SSR], icp_points)
         folder = absolute(meshes) if meshes else None
@@ -96,7 +99,8 @@ def evaluate(
         fixed_mask = _constant_mask(dataset) if constant else None
 
         def score(index: int) -> Scores:
-            drawn, view = fixed_mask if constant else drawn_parts(results[donors[index]]), views[index]
+            view = views[index]
+            drawn = fixed_mask if constant else drawn_parts(results[donors[index]], dataset.info.image_size)
             return score_masks(drawn, view["mask"][..., 0], view["parts"][..., 0] if parts else None)
     else:
         fixed_shape = _constant_shape(dataset, split) if constant else None
@@ -115,7 +119,8 @@ def evaluate(
     return Evaluation(setting | {"icp_points": icp_points} | summarise(rows), rows)
 
 
-def _dataset_for(model: Model, data: PathLike | None) -> Dataset:
+def dataset_for(model: Model, data: PathLike | None) -> Dataset:
+    """By default the one that it was trained on. Refuses one that it cannot be scored on."""
     if data is None and not absolute(model.config.data).is_dir():
         raise InputError(f"The run's data is no longer at {model.config.data}. Say where it is with --data.")
     dataset = Dataset(model.config.data if data is None else data)
@@ -139,7 +144,7 @@ def _constant_shape(dataset: Dataset, scored: str) -> Shape:
     objects = dataset.objects(usable[0])
     clouds = [truth_in(objects[index]) for index in baseline.candidates_among(len(objects))]
     points, labels = clouds[baseline.medoid_cloud([cloud.points for cloud in clouds])]
-    some = np.random.default_rng(0).permutation(len(points))[:10_000]
+    some = some_of(len(points), 10_000)
     mesh = surface_of(LabelledPoints(points[some].astype(np.float64), labels[some]))
     # Each vertex is one of the cloud's points, and keeps its own label.
     used, faces = np.unique(mesh.faces, return_inverse=True)

@@ -13,7 +13,8 @@ from jaxrecon.errors import InputError
 from jaxrecon.evaluation import ssr
 from jaxrecon.evaluation.constant import candidates_among
 from jaxrecon.evaluation.protocol import Scores
-from jaxrecon.export.coloured import ColouredMesh, encode_meshes
+from jaxrecon.export.mesh_files import save_pieces
+from jaxrecon.export.pieces import Piece
 from jaxrecon.geometry.boxes import read_grid
 from jaxrecon.geometry.level_sets import LevelSet, zero_level
 from jaxrecon.methods import Solids
@@ -61,9 +62,8 @@ def evaluate_rooms(
         fields = None if constant else _fields(model, scored.item(donors[index])[1])
         found = surface_of(fields.solids[0], resolution) if fields else mean_shape(observed.category)
         if meshes and len(found.faces):
-            placed = {observed.name: ColouredMesh(observed.box.to_world(found.vertices), found.faces, None)}
-            meshes.mkdir(parents=True, exist_ok=True)
-            (meshes / f"{file_stem(names[index])}.glb").write_bytes(encode_meshes(placed, ".glb"))
+            placed = {observed.name: Piece(observed.box.to_world(found.vertices), found.faces, None)}
+            save_pieces(placed, meshes / f"{file_stem(names[index])}.glb")
         stretch = truth.half_size / truth.half_size.max() / _GRID_FILL
         true = _surface_of_grid(item.grid.values, resolution)
         own, reference = (ssr.Surface(x.vertices * stretch, x.faces) for x in (found, true))

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import jax
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from PIL import Image
 
 from jaxrecon.config import TrainConfig
@@ -16,14 +16,16 @@ from jaxrecon.data.picture_files import PictureLike
 from jaxrecon.data.rooms.photographs import Description, observe
 from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.errors import InputError
-from jaxrecon.export.glb import to_glb
 from jaxrecon.export.pictures import picture_sheet
+from jaxrecon.export.saving import notebook_bundle, save_mesh
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.methods import Weights
 from jaxrecon.observation import Observation
 from jaxrecon.part_mesh import PartMesh
 from jaxrecon.render import Hard, Mesh, render_mesh
+from jaxrecon.runtime import keep_compiled_code
 from jaxrecon.training import run_folder
+from jaxrecon.training.checkpoints import Choice, load_weights
 from jaxrecon.verbs.scenes import RESOLUTION, Scene, compose
 
 
@@ -33,24 +35,24 @@ class Reconstruction(PartMesh):
 
     picture: UInt8[np.ndarray, "size size 3"]  # As the model saw it. `camera` belongs to this crop.
 
-    def save(self, path: PathLike) -> Path:
-        """Writes a textured, y-up GLB with one named node a part."""
-        path = absolute(path)
-        if path.suffix.lower() != ".glb":
-            raise InputError(f"A reconstruction is saved as GLB, so its name must end in .glb: {path.name} does not.")
-        content = to_glb(self)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        return path
+    def save(self, path: PathLike, posed: bool = False) -> Path:
+        """As `.glb` or `.obj` with a named mesh for each part, as `.ply`, or as a turntable in `.gif`. y is up.
+
+        A mesh stands upright or, if `posed`, is turned so that a look along -z gives the picture's view.
+        """
+        return save_mesh(self, absolute(path), np.diag([1, -1, -1]) @ self.camera.rotation if posed else None)
 
     def sheet(self) -> Image.Image:
         """The picture beside the mesh, in colour and in parts, from two sides."""
         return picture_sheet([self.picture], [self])
 
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        return notebook_bundle(self, self.sheet())
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
-    """A run's newest checkpoint."""
+    """One checkpoint of a run."""
 
     step: int
     config: TrainConfig = dataclasses.field(repr=False)
@@ -98,11 +100,14 @@ class Model:
 
     def reconstruct_best(self, framings: Framings) -> Reconstruction:
         """From the framing whose outline the model explains best. At a wrong zoom it may take a back for a front."""
-        results = self.reconstruct_prepared(list(framings.pictures))
-        if len(results) == 1:
-            return results[0]
-        pairs = zip(results, framings.masks, strict=True)
-        return max(pairs, key=lambda pair: _overlap(*pair))[0]
+        pictures, masks = framings
+        if len(pictures) == 1:
+            return self.reconstruct_prepared([pictures[0]])[0]
+        if hasattr(self.method, "silhouettes"):
+            best = _best_overlap(self.method.silhouettes(self.weights, pictures), masks)
+            return self.reconstruct_prepared([pictures[best]])[0]
+        results = self.reconstruct_prepared(list(pictures))
+        return results[_best_overlap(np.stack([_silhouette(result) for result in results]), masks)]
 
     def reconstruct_prepared(self, pictures: Sequence[np.ndarray]) -> list[Reconstruction]:
         """In batches, from pictures that are already like the training pictures, such as a data set's."""
@@ -110,17 +115,23 @@ class Model:
         return [Reconstruction(picture=picture, **vars(mesh)) for picture, mesh in zip(pictures, meshes, strict=True)]
 
 
-def _overlap(mesh: PartMesh, mask: UInt8[np.ndarray, "size size"]) -> float:
-    """The intersection over union of the mesh's silhouette and `mask`."""
-    drawn = 255 * np.asarray(
-        render_mesh(Mesh(mesh.vertices, mesh.faces), mesh.camera, blend=Hard(), supersample=2).alpha
-    )
-    return float(np.minimum(drawn, mask).sum() / max(np.maximum(drawn, mask).sum(), 1))
+def _silhouette(mesh: PartMesh) -> Any:
+    return render_mesh(Mesh(mesh.vertices, mesh.faces), mesh.camera, blend=Hard(), supersample=2).alpha
 
 
-def load(run: PathLike) -> Model:
-    """Opens a run, finished or not, on whatever devices there are. It needs neither its data nor a download."""
+def _best_overlap(drawn: Float[np.ndarray, "n size size"], masks: UInt8[np.ndarray, "n size size"]) -> int:
+    """Which has the highest intersection over union."""
+    shared, either = (combine(255 * drawn, masks).sum((1, 2)) for combine in (np.minimum, np.maximum))
+    return int((shared / np.maximum(either, 1)).argmax())
+
+
+def load(run: PathLike, checkpoint: Choice = "newest") -> Model:
+    """Opens a run, finished or not, on whatever devices there are. It needs neither its data nor a download.
+
+    `checkpoint` is `newest`, `best` for the highest validation score, or a step.
+    """
+    keep_compiled_code()
     folder = absolute(run)
     config, data = run_folder.describe(folder)
-    weights, step = run_folder.load_weights(folder)
+    weights, step = load_weights(folder, checkpoint)
     return Model(step=step, config=config, data=data, method=config.method.build(data), weights=jax.device_put(weights))

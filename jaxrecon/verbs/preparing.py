@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from jaxrecon.data.builders import build
@@ -27,6 +26,7 @@ from jaxrecon.errors import InputError
 from jaxrecon.export.pictures import contact_sheet
 from jaxrecon.export.room_pictures import rooms_contact_sheet
 from jaxrecon.files import PathLike, absolute
+from jaxrecon.geometry.points import some_of
 
 _OF_ROOMS = (front3d, pix3d, sunrgbd, rooms)
 _KINDS: dict[str, Callable[..., Any]] = {
@@ -100,9 +100,9 @@ def prepare_data(
 
 def _contact_sheet(dataset: Dataset) -> Image.Image:
     split = "train" if "train" in dataset.info.views else next(iter(dataset.info.views))
-    order = np.random.default_rng(0).permutation(dataset.info.views[split])
+    order = some_of(dataset.info.views[split], max(_SHOWN_ROOMS, _SHOWN_VIEWS))
     if dataset.info.rooms:
         read = RoomSplit(dataset, split).room
-        return rooms_contact_sheet([read(index)[1] for index in sorted(order[:_SHOWN_ROOMS].tolist())])
+        return rooms_contact_sheet([read(index)[1] for index in sorted(order[:_SHOWN_ROOMS])])
     views = dataset.views(split)
-    return contact_sheet([views[index] for index in sorted(order[:_SHOWN_VIEWS].tolist())], dataset.info.part_names)
+    return contact_sheet([views[index] for index in sorted(order[:_SHOWN_VIEWS])], dataset.info.part_names)

@@ -15,21 +15,33 @@ from jaxrecon.data.photographs import frame_picture
 from jaxrecon.data.picture_files import picture_suffixes
 from jaxrecon.data.rooms.split import RoomSplit
 from jaxrecon.errors import InputError
+from jaxrecon.export.mesh_files import TEXTURE_SUFFIX
 from jaxrecon.files import PathLike, absolute, distinct_names
 from jaxrecon.observation import Observation
+from jaxrecon.training.checkpoints import Choice
 from jaxrecon.verbs.model import Model, Reconstruction, load
 from jaxrecon.verbs.scenes import RESOLUTION, SHEET_SIDE, Scene
 from jaxrecon.verbs.scores import file_stem
 
 _SHEET_SUFFIX = ".sheet.png"
+_FORMATS = {"glb": ".glb", "obj": ".obj", "ply": ".ply", "gif": ".turntable.gif"}  # A picture may be <stem>.gif.
+_OWN_PICTURES = (_SHEET_SUFFIX, TEXTURE_SUFFIX, _FORMATS["gif"])
 
 type Results = Iterator[tuple[str, Reconstruction | Scene, Callable[[], Image.Image]]]
 
 
 def reconstruct(
-    run: PathLike, images: Sequence[PathLike], out: PathLike, masks: PathLike | None = None, **room_options: Any
+    run: PathLike,
+    images: Sequence[PathLike],
+    out: PathLike,
+    masks: PathLike | None = None,
+    *,
+    checkpoint: Choice = "newest",
+    formats: Sequence[str] = ("glb",),
+    posed: bool = False,
+    **room_options: Any,
 ) -> list[Path]:
-    """Writes `out/<stem>.glb` and `out/<stem>.sheet.png` for each picture, and returns the GLBs' paths.
+    """Writes `out/<stem>.glb` and `out/<stem>.sheet.png` for each picture, and returns the meshes' paths.
 
     Every picture is read before anything is written.
 
@@ -37,9 +49,16 @@ def reconstruct(
         images: Files, or folders of pictures. For a model of rooms: one photograph, or one data set.
         masks: One picture's mask, or a folder with a mask of the same stem for each picture. For a room: a folder with
             a mask for each object, named like `chair_1.png`.
+        checkpoint: As for `load`.
+        formats: Any of `glb`, `obj`, `ply` and `gif`.
+        posed: Whether single objects are turned as their pictures show them, and not upright.
         room_options: Those of `scenes_of`.
     """
-    model, folder, written = load(run), absolute(out), []
+    if isinstance(formats, str) or not set(formats) <= set(_FORMATS):
+        raise InputError(f"The formats must be a list of any of {', '.join(_FORMATS)}, got {formats!r}.")
+    model, folder, written = load(run, checkpoint), absolute(out), []
+    if model.data.rooms and posed:
+        raise InputError("The option posed applies only to a model of single objects.")
     if model.data.rooms:
         results = scenes_of(model, images, masks, **room_options)
     elif room_options:
@@ -47,7 +66,9 @@ def reconstruct(
     else:
         results = _meshes_of(model, images, masks)
     for stem, result, sheet in results:
-        written.append(result.save(folder / f"{stem}.glb"))
+        written += [
+            result.save(folder / f"{stem}{_FORMATS[kind]}", **{"posed": True} if posed else {}) for kind in formats
+        ]
         sheet().save(folder / f"{stem}{_SHEET_SUFFIX}")
     return written
 
@@ -109,11 +130,11 @@ def scenes_of(
 
 
 def _expand(entry: Path) -> list[Path]:
-    """A file, or the pictures in a folder, without clutter and without sheets written earlier."""
+    """A file, or the pictures in a folder, without clutter and without those written earlier."""
     if not entry.is_dir():
         return [entry]
     files = [file for file in sorted(entry.iterdir()) if file.suffix.lower() in picture_suffixes()]
-    files = [file for file in files if not file.name.startswith(".") and not file.name.endswith(_SHEET_SUFFIX)]
+    files = [file for file in files if not file.name.startswith(".") and not file.name.endswith(_OWN_PICTURES)]
     if not files:
         raise InputError(f"The folder {entry} holds no pictures.")
     return files

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,14 +13,18 @@ from PIL import Image
 
 from jaxrecon.dataset_info import RoomsInfo
 from jaxrecon.errors import InputError, warn
-from jaxrecon.export.coloured import ColouredMesh, encode_meshes
+from jaxrecon.export.mesh_files import save_pieces
+from jaxrecon.export.pieces import Piece
 from jaxrecon.export.room_pictures import reduced_size, views_sheet
+from jaxrecon.export.saving import notebook_bundle, save_mesh
 from jaxrecon.files import PathLike, absolute, distinct_names
-from jaxrecon.geometry.cameras import Camera
+from jaxrecon.geometry.cameras import Camera, azimuth_of, orbit
 from jaxrecon.geometry.level_sets import LevelSet, in_chunks, zero_level
 from jaxrecon.geometry.meshes import normalize
+from jaxrecon.geometry.points import to_unit_cube
 from jaxrecon.methods import RoomMethod, Solids, Weights
 from jaxrecon.observation import Observation
+from jaxrecon.part_mesh import PartMesh
 from jaxrecon.render import Solid, Volume
 
 ANGLES = (-90, -45, 0, 45, 90)
@@ -46,7 +51,7 @@ class SceneObject:
         return np.zeros(len(self.vertices), int)
 
     def save(self, path: PathLike) -> Path:
-        """As `.glb` or `.ply`."""
+        """As `.glb`, `.obj` or `.ply`."""
         return _save([self], path)
 
 
@@ -83,8 +88,28 @@ class Scene:
         return tuple(objects)
 
     def save(self, path: PathLike) -> Path:
-        """As `.glb`, with a named node for each object, or as one mesh in `.ply`."""
-        return _save(self.objects, path)
+        """As `.glb` or `.obj` with a named mesh for each object, as `.ply`, or as a turntable in `.gif`."""
+        return (
+            save_mesh(self.joined(), absolute(path))
+            if Path(path).suffix.lower() == ".gif"
+            else _save(self.objects, path)
+        )
+
+    def joined(self) -> PartMesh:
+        """One mesh, 1 across, whose parts are the objects."""
+        objects = self.objects
+        sizes = [len(x.vertices) for x in objects]
+        vertices = np.concatenate([x.vertices for x in objects])
+        return PartMesh(
+            vertices=to_unit_cube(vertices) if len(vertices) else vertices,
+            faces=np.concatenate([x.faces + sum(sizes[:index]) for index, x in enumerate(objects)]),
+            part_weights=np.eye(len(objects), dtype=np.float32).repeat(sizes, axis=0),
+            part_names=tuple(x.name for x in objects),
+            colours=np.concatenate(
+                [np.full_like(x.vertices, 0.7) if x.colours is None else x.colours for x in objects]
+            ),
+            camera=orbit(azimuth_of(self.observation.camera.rotation), size=(1, 1)),
+        )
 
     def view(self, angle: float = 0.0, side: int | None = None) -> Volume:
         """Volume-rendered from `angle` degrees to the left of the picture's camera, round the middle of the objects.
@@ -98,6 +123,9 @@ class Scene:
     def sheet(self, angles: Sequence[float] = ANGLES, side: int = SHEET_SIDE) -> Image.Image:
         """The picture with its boxes, and the views in colour, depth and normals."""
         return views_sheet(self.observation, {angle: self.view(angle, side) for angle in angles})
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        return notebook_bundle(self.joined(), self.sheet([0.0]))
 
 
 def check_observation(method: RoomMethod, data: RoomsInfo, observation: Observation) -> None:
@@ -148,8 +176,4 @@ def _colour(solid: Solid, camera: Camera, points: Array) -> Array:
 
 
 def _save(objects: Sequence[SceneObject], path: PathLike) -> Path:
-    path = absolute(path)
-    content = encode_meshes({x.name: ColouredMesh(x.vertices, x.faces, x.colours) for x in objects}, path.suffix)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
-    return path
+    return save_pieces({x.name: Piece(x.vertices, x.faces, x.colours) for x in objects}, absolute(path))

@@ -1,13 +1,10 @@
 """`jaxrecon train`."""
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import jax
 
 from jaxrecon.config import TrainConfig, changed
 from jaxrecon.data.dataset import Dataset
@@ -15,10 +12,8 @@ from jaxrecon.errors import InputError
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.methods import PRESETS
 from jaxrecon.methods.registry import Preset
-from jaxrecon.parallel import usable_cores
+from jaxrecon.runtime import keep_compiled_code, split_cpu_into_devices
 from jaxrecon.training import loop, run_folder
-
-_MOST_CPU_DEVICES = 4  # Each repeats the optimiser's work.
 
 
 def find_preset(name: str) -> Preset:
@@ -43,15 +38,5 @@ def preset(name: str, *, data: PathLike, out: PathLike, changes: Mapping[str, An
 def train(config: TrainConfig) -> Path:
     """Trains, or continues the run in `config.out`, and returns its folder."""
     split_cpu_into_devices()
+    keep_compiled_code()
     return loop.train(config)
-
-
-def split_cpu_into_devices() -> None:
-    """Asks JAX for a CPU device a core, unless the user has chosen a number or JAX has started.
-
-    One device rasterizes its pictures in turn, which leaves the other cores idle.
-    """
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen:
-        with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", min(usable_cores(), _MOST_CPU_DEVICES))

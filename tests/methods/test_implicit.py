@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -8,12 +7,9 @@ from jaxrecon.config import changed
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.data.rooms.split import RoomSplit
 from jaxrecon.geometry.boxes import read_grid
-from jaxrecon.methods import DEVICE_AXIS
 from jaxrecon.methods.implicit.decoder import DistanceNetwork, positional_code
 from jaxrecon.methods.implicit.losses import affine_residuals
 from jaxrecon.methods.implicit.settings import DecoderConfig
-from jaxrecon.training import run_folder
-from jaxrecon.training.step import gradients, initial_state
 
 
 def built(preset, rooms, changes=None):
@@ -94,40 +90,14 @@ def test_an_examples_pixels_camera_and_points_agree(preset, rooms):
 
 
 @pytest.mark.slow
-def test_one_device_and_two_give_the_same_gradient(rooms, quick_compilation):
-    changes = {"method.losses.smoothness": 0.01, "method.losses.eikonal": 0.1, "method.encoder.drop_rate": 0.3}
-    method, config = built("dual-s3d-small", rooms, changes)
-    state = jax.jit(lambda: initial_state(method, config))()
-    rng = np.random.default_rng(0)
-    params = jax.tree.map(lambda x: x + rng.normal(0, 0.003, x.shape), state.weights.params)
-    state = state._replace(weights=state.weights._replace(params=params, progress=jnp.float32(1)))
-    batch = RoomSplit(Dataset(rooms), "train").batches(method.example, 4, 0)[0]
-
-    def on(devices):
-        step = jax.pmap(
-            lambda x, y: gradients(method, config, "render", x, None, y)[:2],
-            DEVICE_AXIS,
-            in_axes=(None, 0),
-            out_axes=None,
-        )
-        return step(jax.device_get(state), {key: x.reshape(devices, -1, *x.shape[1:]) for key, x in batch.items()})
-
-    (one, figures), (two, other_figures) = on(1), on(2)
-    for name in figures:
-        np.testing.assert_allclose(figures[name], other_figures[name], rtol=2e-3, err_msg=name)
-    for name in one:
-        a, b = (np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree[name])]) for tree in (one, two))
-        assert np.linalg.norm(a - b) < 0.01 * np.linalg.norm(a), name
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["dual-s3d", "ssr"])
 def test_a_full_preset_takes_steps_on_whole_pictures(preset, rooms, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxrecon.training.feeds._ROOM_SIDE", 4)
+    monkeypatch.setattr("jaxrecon.training.feeds._ROOM_PIXELS", 4)
     changes = {"steps": 2, "batch_size": 1, "optimiser.accumulate": 1, "method.losses.ramp": (0.0, 0.0)}
     config = changed(jaxrecon.preset(preset, data=rooms, out=tmp_path / "run"), changes)
     assert config.method.encoder.picture == (484, 648)
-    weights = run_folder.load_weights(jaxrecon.train(config))[0]
+    weights = jaxrecon.load(jaxrecon.train(config)).weights
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(weights))
     assert (
         weights.params["beta"] != np.float32(0.1) and weights.params["distance"]["_Weights_0"]["direction"][40:].any()

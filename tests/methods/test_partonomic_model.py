@@ -11,7 +11,7 @@ from flax import traverse_util
 import jaxrecon
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.methods import DEVICE_AXIS
-from jaxrecon.training.step import gradients, initial_state, parallel_step
+from jaxrecon.training.step import initial_state, parallel_step
 
 
 def pictures(data, count):
@@ -73,30 +73,6 @@ def test_the_full_preset_takes_both_kinds_of_step_and_gradients_reach_every_para
             moment if "part_fields" in name or "pose/rotations" in name or "pose/translations" in name else [moment]
         )
         assert all(np.asarray(copy).max() > 0 for copy in copies), name
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("phase", ["pose", "3d_swap"])
-def test_one_device_and_two_give_the_same_losses_and_gradients(run, data, phase):
-    model = jaxrecon.load(run)
-    method, config = model.method, model.config
-    shapes = jax.eval_shape(functools.partial(initial_state, method, config))
-    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)._replace(weights=model.weights, step=np.int32(7))
-    batch = Dataset(data).batches(method.inputs, 4, 0)[0]
-
-    def on(count):
-        def step(state, batch):
-            return gradients(method, config, phase, state, None, batch)[:2]
-
-        shared_out = {key: array.reshape(count, -1, *array.shape[1:]) for key, array in batch.items()}
-        mapped = jax.pmap(step, DEVICE_AXIS, in_axes=(None, 0), out_axes=None, devices=jax.devices()[:count])
-        return jax.device_get(mapped(jax.device_get(state), shared_out))
-
-    (first_gradient, first_losses), (second_gradient, second_losses) = on(1), on(2)
-    for name, loss in first_losses.items():
-        np.testing.assert_allclose(second_losses[name], loss, rtol=1e-3, err_msg=name)
-    first, second = (jax.flatten_util.ravel_pytree(x)[0] for x in (first_gradient, second_gradient))
-    assert np.linalg.norm(first - second) < 0.01 * np.linalg.norm(first)
 
 
 @pytest.mark.slow

@@ -8,9 +8,9 @@ import pytest
 import trimesh
 from scipy import ndimage
 
+from jaxrecon.benchmark.reference import dense_render, random_scene
 from jaxrecon.render import Hard, Layered, Softmax, Texture, layout, rasterize, visible_faces
 from jaxrecon.render.candidates import running_total
-from tests.render.dense import dense_render, random_scene
 
 SIZE, SIGMA = (18, 25), 2e-3
 BLENDS = {"layered": Layered(), "softmax": Softmax(gamma=0.01), "hard": Hard()}

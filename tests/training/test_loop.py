@@ -4,80 +4,28 @@ import dataclasses
 import itertools
 import json
 import shutil
+import signal
 import types
 from pathlib import Path
 
 import filelock
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxrecon
-from jaxrecon.config import MethodConfig, OptimiserConfig, ReportingConfig, TrainConfig
+from jaxrecon.config import OptimiserConfig, ReportingConfig
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.errors import InputError, TrainingError
-from jaxrecon.methods import Outcome, register
 from jaxrecon.training import loop
 from jaxrecon.training.step import learning_rate
-from tests.tiny import blank_mesh, contents
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MeanColour(MethodConfig):
-    """Fits one colour to all pictures, with noise, and counts its steps in its memory."""
-
-    breaks_at: float = 2.0
-    inputs = ("image",)
-
-    @property
-    def phases(self):
-        return {"fit": ("colour",)}
-
-    def build(self, data):
-        return self
-
-    def initialise(self, key):
-        return {"colour": jax.random.uniform(key, (3,))}, {}, jnp.int32(0)
-
-    def load_constants(self):
-        return None
-
-    def phase_at(self, step, progress):
-        return "fit"
-
-    def losses(self, phase, weights, step):
-        noise = jax.vmap(lambda key: 0.01 * jax.random.normal(key, (3,)))(step.example_keys)
-        error = ((step.batch["image"].mean((1, 2)) / 255 + noise - weights.params["colour"]) ** 2).mean()
-        fuse = jnp.where(weights.progress >= self.breaks_at, jnp.nan, 0)
-        return Outcome({"error": error * (1 + step.memory / 100), "fuse": fuse}, {}, step.memory + 1)
-
-    def reconstruct(self, weights, images):
-        return [blank_mesh(texture=np.reshape(weights.params["colour"], (1, 1, 3))) for _ in images]
-
-
-register("mean-colour", MeanColour)
+from tests.tiny import contents
+from tests.training.mean_colour import MeanColour, colour_of, logged, settings
 
 
 @pytest.fixture
 def config(data, tmp_path):
-    return TrainConfig(
-        data=str(data),
-        out=str(tmp_path / "run"),
-        method=MeanColour(),
-        steps=60,
-        batch_size=8,
-        optimiser=OptimiserConfig(learning_rate=0.1, decay="cosine", final_factor=0),
-        reporting=ReportingConfig(log_every=5, save_every=20, picture_every=30),
-    )
-
-
-def colour_of(run):
-    return jaxrecon.load(run).weights.params["colour"]
-
-
-def logged(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return settings(data, tmp_path / "run")
 
 
 def test_a_users_method_trains_logs_and_loads(config, data):
@@ -90,6 +38,7 @@ def test_a_users_method_trains_logs_and_loads(config, data):
     assert sorted(path.name for path in (run / "pictures").iterdir()) == ["step_0000030.png", "step_0000060.png"]
     assert b"fit/error" in next((run / "tensorboard").iterdir()).read_bytes()
     assert jaxrecon.load(run).config == config
+    assert json.loads((run / "run.json").read_text())["versions"]["jax"] == jax.__version__
 
 
 def test_an_interrupted_run_continues_exactly_as_an_unbroken_one(config, tmp_path, monkeypatch):
@@ -170,15 +119,87 @@ def test_a_setting_of_the_wrong_kind_is_refused_before_anything_is_written(confi
     assert not (tmp_path / "run").exists()
 
 
-def test_a_damaged_checkpoint_is_named_and_the_one_before_it_can_be_used(config):
+@pytest.mark.parametrize(
+    ("pattern", "damage"),
+    [
+        ("weights/**/d/*", lambda path: path.write_bytes(b"")),
+        ("training/**/d/*", lambda path: path.write_bytes(bytes(path.stat().st_size))),
+        ("**/*", lambda path: path.write_bytes(path.read_bytes()[:9])),
+        ("**/*", Path.unlink),
+    ],
+)
+def test_a_damaged_checkpoint_loses_only_the_steps_since_the_one_before(config, pattern, damage, caplog):
     run = jaxrecon.train(config)
-    for path in filter(lambda path: path.is_file(), (run / "checkpoints" / "60" / "weights").rglob("d/*")):
-        path.write_bytes(b"")
-    for attempt in (lambda: jaxrecon.load(run), lambda: jaxrecon.train(dataclasses.replace(config, steps=70))):
-        with pytest.raises(InputError, match=r"Cannot read .*60"):
-            attempt()
-    shutil.move(run / "checkpoints" / "60", run / "damaged")
-    assert jaxrecon.load(run).step == 40
+    whole = colour_of(run)
+    for path in filter(Path.is_file, list((run / "checkpoints" / "60").glob(pattern))):
+        damage(path)
+    assert jaxrecon.load(run).step == (60 if pattern.startswith("training") else 40)
+    jaxrecon.train(dataclasses.replace(config, steps=70) if pattern.startswith("training") else config)
+    assert "Using step 40" in caplog.text and len(list(run.glob("damaged/*/60"))) == 1
+    if not pattern.startswith("training"):
+        np.testing.assert_array_equal(colour_of(run), whole)
+
+
+def test_a_run_without_any_whole_checkpoint_is_left_alone(config):
+    run = jaxrecon.train(dataclasses.replace(config, steps=1))
+    shutil.rmtree(run / "checkpoints" / "1" / "weights")
+    before = contents(run)
+    with pytest.raises(InputError, match=r"Cannot read .*1"):
+        jaxrecon.train(config)
+    assert contents(run) == before
+
+
+def test_the_best_checkpoint_is_kept_beside_the_last_two(config, monkeypatch):
+    scores, real = iter([0.1, 0.9, 0.2, 0.3, 0.4, 0.5, 0.6]), loop.feed_for
+    monkeypatch.setattr(loop, "feed_for", lambda *given: real(*given)._replace(validate=lambda _: next(scores)))
+    config = dataclasses.replace(config, reporting=ReportingConfig(save_every=10))
+    jaxrecon.train(config)
+    run = jaxrecon.train(dataclasses.replace(config, steps=70))
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["20", "60", "70"]
+    assert [jaxrecon.load(run, which).step for which in ("best", "newest", 60)] == [20, 70, 60]
+    with pytest.raises(InputError, match="no checkpoint 30"):
+        jaxrecon.load(run, 30)
+
+
+def test_fine_tuning_starts_from_another_runs_weights_and_stage(config, run, tmp_path):
+    source = jaxrecon.train(config)
+    still = OptimiserConfig(learning_rate=0)
+    tuned = settings(config.data, tmp_path / "tuned", start_from=str(source), optimiser=still, steps=5, seed=1)
+    tuned = dataclasses.replace(tuned, method=MeanColour(late_from=0.9))
+    np.testing.assert_array_equal(colour_of(jaxrecon.train(tuned)), colour_of(source))
+    assert "fit/error" not in logged(tmp_path / "tuned")[0]
+    with pytest.raises(InputError, match="start_from: nothing"):
+        jaxrecon.train(dataclasses.replace(config, start_from=tuned.out, steps=70))
+    shutil.rmtree(source)
+    assert jaxrecon.load(jaxrecon.train(dataclasses.replace(tuned, steps=9))).step == 9
+    with pytest.raises(InputError, match="params/colour is absent there"):
+        jaxrecon.train(settings(config.data, tmp_path / "unfit", start_from=str(run)))
+    assert not (tmp_path / "unfit").exists()
+
+
+@pytest.mark.parametrize(("number", "ending"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_saves_the_step_that_is_under_way(config, number, ending, tmp_path, monkeypatch):
+    unbroken, handler = jaxrecon.train(settings(config.data, tmp_path / "unbroken")), signal.getsignal(number)
+    with monkeypatch.context() as patch, pytest.raises(ending):
+        patch.setattr(MeanColour, "phase_at", lambda _, step, __: (step == 26 and signal.raise_signal(number)) or "fit")
+        jaxrecon.train(config)
+    assert jaxrecon.load(config.out).step == 28 and signal.getsignal(number) == handler
+    np.testing.assert_array_equal(colour_of(jaxrecon.train(config)), colour_of(unbroken))
+
+
+def test_each_phase_compiles_once_and_a_profile_can_be_taken(config, caplog):
+    reporting = dataclasses.replace(config.reporting, profile_at=3)
+    with jax.log_compiles():
+        run = jaxrecon.train(dataclasses.replace(config, method=MeanColour(late_from=0.5), reporting=reporting))
+    assert sum("Compiling jit" in line and "uint8[2,4,32,32,3]" in line for line in caplog.messages) == 2
+    assert list(run.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+
+
+def test_a_run_folder_may_be_relative_or_under_home(config, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    jaxrecon.train(dataclasses.replace(config, out="~/my rün", steps=2))
+    assert jaxrecon.load("my rün").step == 2
 
 
 def test_learning_rates():

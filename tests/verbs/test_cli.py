@@ -141,6 +141,7 @@ def test_the_demo_learns_chairs(tmp_path):
     assert summary["chamfer_l1"] < 0.4
     assert summary["part_accuracy"] > 0.7
     assert summary["azimuth_error_median"] < 10
+    assert f"{summary['chamfer_l1']:.3f}" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert Image.open(tmp_path / "sheet.png").height > 1000
     scenes = [trimesh.load_scene(path) for path in (tmp_path / "meshes").glob("*.glb")]
     assert len(scenes) == summary["count"] == 8

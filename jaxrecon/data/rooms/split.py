@@ -6,7 +6,7 @@ from collections.abc import Callable
 import grain
 import numpy as np
 
-from jaxrecon.data.batches import CACHE_BYTES, Batch, shuffled_rows
+from jaxrecon.data.batches import ALL, CACHE_BYTES, Batch, shuffled_rows
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.data.rooms.records import GRID_SIDE, room_in
 from jaxrecon.errors import InputError
@@ -54,13 +54,13 @@ class RoomSplit:
         return list(dict.fromkeys(name.rpartition("/")[0] for name, _ in self.objects()))
 
     def batches(
-        self, example: Callable[[Item, np.random.Generator], Batch], size: int, seed: int
+        self, example: Callable[[Item, np.random.Generator], Batch], size: int, seed: int, share: slice = ALL
     ) -> grain.MapDataset[Batch]:
         """Endless batches of what `example` draws from each item. Batch i depends only on i."""
 
         def assemble(index: int, rows: np.ndarray) -> Batch:
-            rng = np.random.default_rng((seed, index))
-            examples = [example(self.item(row)[1], rng) for row in rows.tolist()]
+            placed = list(enumerate(rows.tolist()))[share]
+            examples = [example(self.item(row)[1], np.random.default_rng((seed, index, at))) for at, row in placed]
             return {key: np.stack([x[key] for x in examples]) for key in examples[0]}
 
         return shuffled_rows(self.item_count, size, seed).map_with_index(assemble)

@@ -3,11 +3,21 @@
 import numpy as np
 
 
-def cross(a, b):
+def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of vectors in the plane."""
     return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
 
 
-def dense_render(points, faces, attributes, size, sigma=1e-4, perspective=True, blend="layered", gamma=1e-4):
+def dense_render(
+    points: np.ndarray,
+    faces: np.ndarray,
+    attributes: np.ndarray,
+    size: tuple[int, int],
+    sigma: float = 1e-4,
+    perspective: bool = True,
+    blend: str = "layered",
+    gamma: float = 1e-4,
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns the image and alpha."""
     corners, values = np.asarray(points, float)[faces], np.asarray(attributes, float)[faces]
     area = cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
@@ -38,7 +48,9 @@ def dense_render(points, faces, attributes, size, sigma=1e-4, perspective=True, 
     return image, alpha
 
 
-def random_scene(seed, size, faces=60, channels=3):
+def random_scene(
+    seed: int, size: tuple[int, int], faces: int = 60, channels: int = 3
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Triangles of all sizes that cross each other and the border. Returns points, faces and attributes."""
     rng = np.random.default_rng(seed)
     centres = rng.uniform(-0.1, 1.1, (faces, 1, 2)) * size[::-1]
