@@ -96,6 +96,9 @@ class ReportingConfig:
         require(self, "profile_at", 0)
 
 
+FOR_FAST_STEPS = ReportingConfig(picture_every=5000, save_every=5000)  # On an accelerator, about a minute.
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
     """Everything that defines a run. Start from `jaxrecon.preset`."""

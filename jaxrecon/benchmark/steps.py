@@ -13,7 +13,8 @@ from jaxrecon.config import TrainConfig
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.training import hosts
 from jaxrecon.training.feeds import feed_for
-from jaxrecon.training.step import TrainState, parallel_step, shared_out, traced_initial_state
+from jaxrecon.training.packing import on_host
+from jaxrecon.training.step import TrainState, packed, parallel_step, shared_out, traced_initial_state
 
 _DISTURBANCE = 0.003
 
@@ -32,13 +33,15 @@ class Rig:
 
     def arguments(self, phase: str, devices: list[Any]) -> tuple[Any, ...]:
         """Of `parallel_step`."""
-        state, constants = hosts.replicated(jax.tree.map(np.array, (self.state, self.method.load_constants())), devices)
+        state, constants = hosts.replicated(
+            (jax.tree.map(np.array, packed(self.state)), self.method.load_constants()), devices
+        )
         return phase, state, constants, shared_out(self.batches[0], len(devices) // jax.process_count())
 
     def one_step(self, phase: str, devices: list[Any]) -> tuple[np.ndarray, np.ndarray]:
         """Its losses, and Adam's first moment, which is a multiple of the gradient."""
         config = self.config
-        state, metrics = jax.device_get(parallel_step(self.method, config, devices)(*self.arguments(phase, devices)))
+        state, metrics = on_host(parallel_step(self.method, config, devices)(*self.arguments(phase, devices)))
         moments = optax.tree.get(state.optimiser, "acc_grads" if config.optimiser.accumulate > 1 else "mu")
         losses = [value for name, value in metrics.items() if name.startswith(f"{phase}/")]
         return np.array(losses), np.concatenate([x.ravel() for x in jax.tree.leaves(moments)])

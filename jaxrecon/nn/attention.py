@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Key
 
 from jaxrecon.nn.initialisers import TORCH_DEFAULT
+from jaxrecon.nn.precision import product_dtype
 
 _MOST_SCORES = 2**26  # Attention scores held at a time: 256 MB.
 
@@ -26,11 +27,21 @@ def position_code(height: int, width: int, channels: int) -> Float[np.ndarray, "
     return np.concatenate(np.broadcast_arrays(along(height)[:, None], along(width)[None]), axis=-1)
 
 
+def _fused_on_this_device(queries: int, keys: int, channels: int) -> bool:
+    """cuDNN's kernel, which holds no scores, needs an NVIDIA GPU from Ampere on, and only pays for long sequences."""
+    device = jax.local_devices()[0]
+    nvidia = device.platform == "gpu" and "cuda" in device.client.platform_version
+    fits = queries % 64 == keys % 64 == channels % 8 == 0 and channels <= 128
+    return fits and nvidia and float(device.compute_capability) >= 8
+
+
 def attend(
     query: Float[Array, "b q heads c"], key: Float[Array, "b k heads c"], value: Float[Array, "b k heads c"]
 ) -> Float[Array, "b q heads c"]:
     """Scaled dot-product attention, a few examples at a time if all their scores would take much memory."""
-    batch, queries, heads, _ = query.shape
+    batch, queries, heads, channels = query.shape
+    if query.dtype == jnp.bfloat16 and _fused_on_this_device(queries, key.shape[1], channels):
+        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
     at_once = max(_MOST_SCORES // (queries * heads * key.shape[1]), 1)
     if at_once >= batch:
         return jax.nn.dot_product_attention(query, key, value)
@@ -54,7 +65,8 @@ class QueryDecoder(nn.Module):
     ) -> Float[Array, "b queries c"]:
         """Dropout is on when `keys` are given: one an example, so that its draws do not depend on its device."""
         batch, height, width, channels = features.shape
-        dense = functools.partial(nn.Dense, kernel_init=TORCH_DEFAULT)
+        dtype = product_dtype(keys is not None)
+        dense = functools.partial(nn.Dense, dtype=dtype, kernel_init=TORCH_DEFAULT)
         norm = functools.partial(nn.LayerNorm, epsilon=1e-5)
         draws = itertools.count()
 
@@ -69,7 +81,10 @@ class QueryDecoder(nn.Module):
 
         def attention(query: Array, key: Array, value: Array) -> Array:
             project = functools.partial(
-                nn.DenseGeneral, (self.heads, channels // self.heads), kernel_init=nn.initializers.xavier_uniform()
+                nn.DenseGeneral,
+                (self.heads, channels // self.heads),
+                dtype=dtype,
+                kernel_init=nn.initializers.xavier_uniform(),
             )
             # Dropping a head's value drops its attention weight for all queries, and builds no mask of all scores.
             value = drop(project()(value), (value.shape[1], self.heads, 1))

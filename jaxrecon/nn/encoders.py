@@ -9,6 +9,7 @@ from jax.scipy.special import logit
 from jaxtyping import Array, Float
 
 from jaxrecon.nn.initialisers import HE, HE_FAN_OUT, TORCH_DEFAULT
+from jaxrecon.nn.precision import product_dtype
 
 RESNET18 = (2, 2, 2, 2)
 
@@ -23,7 +24,7 @@ class Encoding(NamedTuple):
 
 def batch_norm(x: Array, train: bool, axis_name: str | None, epsilon: float = 1e-5, name: str | None = None) -> Array:
     """With PyTorch's momentum. Batch statistics are shared along `axis_name`."""
-    return nn.BatchNorm(use_running_average=not train, momentum=0.9, epsilon=epsilon, axis_name=axis_name, name=name)(x)
+    return nn.BatchNorm(not train, momentum=0.9, epsilon=epsilon, dtype=x.dtype, axis_name=axis_name, name=name)(x)
 
 
 class ResNet(nn.Module):
@@ -35,8 +36,12 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "b height width 3"], train: bool) -> Encoding:
+        dtype = product_dtype(train)
+
         def conv(x: Array, features: int, size: int, stride: int = 1) -> Array:
-            x = nn.Conv(features, (size, size), stride, size // 2, use_bias=False, kernel_init=HE_FAN_OUT)(x)
+            x = nn.Conv(features, (size, size), stride, size // 2, use_bias=False, dtype=dtype, kernel_init=HE_FAN_OUT)(
+                x
+            )
             return batch_norm(x, train, self.axis_name)
 
         maps = [nn.relu(conv(x, self.width, 7, 2))]
@@ -47,7 +52,8 @@ class ResNet(nn.Module):
                 branch = conv(nn.relu(conv(x, features, 3, stride)), features, 3)
                 x = nn.relu(branch + (x if stride == 1 else conv(x, features, 1, stride)))
             maps.append(x)
-        return Encoding(x.mean((1, 2)), maps[2], tuple(maps[:2]))
+        maps = [x.astype(jnp.float32) for x in maps]
+        return Encoding(maps[-1].mean((1, 2)), maps[2], tuple(maps[:2]))
 
 
 class RegionResNet(nn.Module):
@@ -59,8 +65,10 @@ class RegionResNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "b side side c"], train: bool) -> Float[Array, "b 32*width"]:
+        layer = functools.partial(nn.Conv, dtype=product_dtype(train), kernel_init=TORCH_DEFAULT)
+
         def conv(x: Array, features: int, size: int = 3, stride: int = 1, bias: bool = False) -> Array:
-            return nn.Conv(features, (size, size), stride, size // 2, use_bias=bias, kernel_init=TORCH_DEFAULT)(x)
+            return layer(features, (size, size), stride, size // 2, use_bias=bias)(x)
 
         x = nn.relu(batch_norm(conv(conv(x, self.width, bias=True), self.width), train, self.axis_name))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
@@ -71,7 +79,7 @@ class RegionResNet(nn.Module):
                 if x.shape[-1] != features:
                     x = batch_norm(conv(x, features, 1, stride), train, self.axis_name)
                 x = nn.relu(x + branch)
-        return nn.avg_pool(x, (x.shape[1] - 1,) * 2).reshape(len(x), -1)
+        return nn.avg_pool(x.astype(jnp.float32), (x.shape[1] - 1,) * 2).reshape(len(x), -1)
 
 
 class PlainEncoder(nn.Module):
@@ -105,7 +113,7 @@ class UNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "b height width 3"], train: bool) -> Float[Array, "b height width features"]:
-        conv = functools.partial(nn.Conv, kernel_init=TORCH_DEFAULT)
+        conv = functools.partial(nn.Conv, dtype=product_dtype(train), kernel_init=TORCH_DEFAULT)
 
         def block(x: Array, features: int) -> Array:
             return nn.relu(batch_norm(conv(features, (3, 3), use_bias=False)(x), train, self.axis_name))
@@ -113,11 +121,11 @@ class UNet(nn.Module):
         skips = []
         for level in range(4):
             skips.append(block(x, self.width * 2**level))
-            x = nn.max_pool(skips[-1], (2, 2), (2, 2))
+            x = halved(skips[-1])
         x = block(x, 16 * self.width)
         for skip in reversed(skips):
             x = block(jnp.concatenate([skip, Upsample(skip.shape[-1])(x)], axis=-1), skip.shape[-1])
-        return nn.sigmoid(conv(self.features, (1, 1))(x))
+        return nn.sigmoid(conv(self.features, (1, 1))(x).astype(jnp.float32))
 
 
 class AstEncoder(nn.Module):
@@ -132,7 +140,7 @@ class AstEncoder(nn.Module):
         x, skips = nn.leaky_relu(conv(16)(x)), []
         for features in (16, 32, 64):
             skips.append(nn.leaky_relu(conv(features)(x)))
-            x = nn.max_pool(skips[-1], (2, 2), (2, 2))
+            x = halved(skips[-1])
         x = nn.leaky_relu(conv(256)(nn.leaky_relu(conv(128)(x))))
         for skip in skips[::-1][: self.ups]:
             twice = conv(x.shape[-1] - skip.shape[-1])  # With the skip, its output is as wide as its input.
@@ -145,6 +153,13 @@ def mean_colour_logits(images: Float[Array, "b height width 3"]) -> Float[Array,
     weight = (1 - images.min(axis=-1, keepdims=True)) ** 2 + 1e-6
     total = functools.partial(jnp.sum, axis=(1, 2), keepdims=True)
     return logit(jnp.clip(total(weight * images) / total(weight), 0.02, 0.98))
+
+
+def halved(x: Float[Array, "b height width c"]) -> Float[Array, "b height/2 width/2 c"]:
+    """The largest of each 2x2 pixels. Unlike that of `nn.max_pool`, its gradient needs no scatter."""
+    batch, height, width, channels = x.shape
+    whole = x[:, : height // 2 * 2, : width // 2 * 2]
+    return whole.reshape(batch, height // 2, 2, width // 2, 2, channels).max(axis=(2, 4))
 
 
 def doubled(x: Float[Array, "b height width c"]) -> Float[Array, "b 2*height 2*width c"]:
@@ -160,6 +175,6 @@ class Upsample(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "b height width c"]) -> Float[Array, "b 2*height 2*width features"]:
         batch, height, width, _ = x.shape
-        x = nn.DenseGeneral((2, 2, self.features), use_bias=False, kernel_init=TORCH_DEFAULT)(x)
+        x = nn.DenseGeneral((2, 2, self.features), use_bias=False, dtype=x.dtype, kernel_init=TORCH_DEFAULT)(x)
         x = x.swapaxes(2, 3).reshape(batch, 2 * height, 2 * width, self.features)
-        return x + self.param("bias", nn.initializers.zeros, (self.features,))
+        return x + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)

@@ -19,6 +19,7 @@ from jaxrecon.errors import InputError
 from jaxrecon.nn.attention import attend
 from jaxrecon.nn.encoders import batch_norm
 from jaxrecon.nn.initialisers import TORCH_DEFAULT
+from jaxrecon.nn.precision import product_dtype
 from jaxrecon.nn.pretrained import read_weights
 from jaxrecon.nn.scan import selective_scan
 
@@ -48,17 +49,18 @@ class ConvolutionStages(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "b height width 3"], keys: Keys) -> Float[Array, "b h w c"]:
         norm = functools.partial(batch_norm, train=keys is not None, axis_name=self.axis_name)
+        conv, halve = (functools.partial(x, dtype=product_dtype(keys is not None)) for x in (_conv, _halve))
         for index, features in ((0, self.width), (3, 2 * self.width)):
-            x = _halve(features, name=f"patch_embed_conv_down_{index}")(x)
+            x = halve(features, name=f"patch_embed_conv_down_{index}")(x)
             x = nn.relu(norm(x, epsilon=1e-4, name=f"patch_embed_conv_down_{index + 1}"))
         for stage, rates in enumerate(self.drop_rates):
-            x = _halve(2 * x.shape[-1], name="levels_0_downsample_reduction_0")(x) if stage else x
+            x = halve(2 * x.shape[-1], name="levels_0_downsample_reduction_0")(x) if stage else x
             for index, rate in enumerate(rates):
                 block, features = f"levels_{stage}_blocks_{index}", x.shape[-1]
-                branch = nn.gelu(norm(_conv(features, name=f"{block}_conv1")(x), name=f"{block}_norm1"))
-                branch = norm(_conv(features, name=f"{block}_conv2")(branch), name=f"{block}_norm2")
+                branch = nn.gelu(norm(conv(features, name=f"{block}_conv1")(x), name=f"{block}_norm1"))
+                branch = norm(conv(features, name=f"{block}_conv2")(branch), name=f"{block}_norm2")
                 x += _sometimes(branch, rate, keys, 100 * stage + index)
-        return x
+        return x.astype(jnp.float32)
 
 
 def _step_bias(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:

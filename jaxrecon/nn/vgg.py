@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrecon.geometry.meshes import safe_norm
+from jaxrecon.nn.encoders import halved
+from jaxrecon.nn.precision import product_dtype
 from jaxrecon.nn.pretrained import like_imagenet, read_weights
 
 DEFAULT_WEIGHTS = "timm/vgg16.tv_in1k"
@@ -32,13 +34,14 @@ def random_vgg(width: int = 64) -> VggWeights:
 
 def vgg_features(weights: VggWeights, images: Float[Array, "... height width 3"]) -> Float[Array, "... h w 256"]:
     """Unit feature vectors of pictures in [0, 1], at a quarter of their size."""
-    x = like_imagenet(images.reshape(-1, *images.shape[-3:]))
+    x = like_imagenet(images.reshape(-1, *images.shape[-3:])).astype(product_dtype(train=True))
     for index, block in enumerate(_BLOCKS):
-        x = nn.max_pool(x, (2, 2), (2, 2)) if index else x
+        x = halved(x) if index else x
         for layer in block:
-            kernel, bias = jnp.asarray(weights[f"features.{layer}.weight"]), weights[f"features.{layer}.bias"]
+            kernel, bias = (jnp.asarray(weights[f"features.{layer}.{kind}"], x.dtype) for kind in ("weight", "bias"))
             x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
             x = nn.relu(x + bias)
+    x = x.astype(jnp.float32)
     return (x / (safe_norm(x)[..., None] + 1e-10)).reshape(*images.shape[:-3], *x.shape[1:])
 
 

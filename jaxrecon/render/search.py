@@ -89,7 +89,9 @@ def window_finder(
             found = jnp.stack([face, pixel, jax.lax.bitcast_convert_type(depth, jnp.int32)], axis=1)
             return rows.at[jnp.where(keep, kept - 1, capacity)].set(found, mode="drop"), kept[-1]
 
-        nothing = jnp.full((capacity, 3), layout.pixels, jnp.int32), jnp.int32(0)
+        # Unused slots name different faces, or on a GPU their zero gradients would queue for one address.
+        unused = jnp.where(jnp.arange(3) == 0, jnp.arange(capacity)[:, None] % len(corners), layout.pixels)
+        nothing = unused.astype(jnp.int32), jnp.int32(0)
         within = clip_boxes(boxes, start, stop, layout)
         return fold_candidates(
             append, nothing, corners, within, layout, perspective, lambda state: state[1] <= capacity

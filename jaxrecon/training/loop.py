@@ -23,7 +23,7 @@ from jaxrecon.training import checkpoints, hosts, run_folder
 from jaxrecon.training.feeds import feed_for
 from jaxrecon.training.recorder import Taken, finite, recorder, say
 from jaxrecon.training.signals import deferred_signals, obey
-from jaxrecon.training.step import TrainState, parallel_step, shared_out, traced_initial_state
+from jaxrecon.training.step import TrainState, packed, parallel_step, shared_out, traced_initial_state
 
 _AGREE_EVERY = 10  # Steps between the times that several processes compare their clocks and signals.
 
@@ -62,8 +62,9 @@ def train(config: TrainConfig) -> Path:
             say(f"The learning rate now spans {config.steps} steps, but stages already passed are not repeated.")
         signals = stack.enter_context(deferred_signals())
         stream = stack.enter_context(contextlib.closing(_stream(feed.batches[start:], devices)))
+        state = hosts.replicated(packed(state), devices)
         with recorder(method, config, feed, start) if jax.process_index() == 0 else _onlooker() as record:
-            for taken in _steps(method, config, devices, hosts.replicated(state, devices), constants, stream, signals):
+            for taken in _steps(method, config, devices, state, constants, stream, signals):
                 record(taken)
         if taken.last and config.minutes and jax.process_index() == 0:
             run_folder.record(folder, dataclasses.replace(config, steps=taken.done, minutes=0.0), dataset.info)

@@ -17,7 +17,8 @@ from jaxrecon.methods import Trainable
 from jaxrecon.training import checkpoints
 from jaxrecon.training.feeds import Feed
 from jaxrecon.training.logs import Logs
-from jaxrecon.training.step import Metrics, TrainState
+from jaxrecon.training.packing import Packed, on_host
+from jaxrecon.training.step import TrainState
 
 _SETTLING_STEPS = 100  # Before so many, a method's figures say little.
 _PROFILED_STEPS = 10
@@ -31,7 +32,7 @@ class Taken(NamedTuple):
     last: bool
     signal: int  # That asks the run to stop here, or 0.
     state: TrainState
-    metrics: Metrics
+    metrics: Packed
 
 
 def say(message: str) -> None:
@@ -44,7 +45,7 @@ def say(message: str) -> None:
 def recorder(method: Trainable, config: TrainConfig, feed: Feed, start: int) -> Iterator[Callable[[Taken], None]]:
     """Yields the function that takes note of each step."""
     folder, reporting = Path(config.out), config.reporting
-    unread: list[tuple[int, Metrics]] = []
+    unread: list[tuple[int, Packed]] = []
     warn_once, total = functools.cache(warn), None if config.minutes else config.steps
 
     def write_log(done: int, progress: float) -> None:
@@ -65,15 +66,15 @@ def recorder(method: Trainable, config: TrainConfig, feed: Feed, start: int) -> 
         # The newest step is left to run while the host prepares the next, unless it is about to be written.
         while len(unread) > (0 if log or picture or checkpoint or taken.signal else 1):
             logs.add(finite(*unread.pop(0)))
-        score = feed.validate(jax.device_get(taken.state.weights)) if checkpoint and not taken.signal else None
+        score = feed.validate(on_host(taken.state.weights)) if checkpoint and not taken.signal else None
         if score is not None:
             logs.add({"validation": score})
         if log or taken.signal:
             write_log(done, taken.progress)
         if checkpoint or taken.signal:
-            save(jax.device_get(taken.state), score)
+            save(on_host(taken.state), score)
         if picture and not taken.signal:
-            logs.picture(done, feed.preview(jax.device_get(taken.state.weights)))
+            logs.picture(done, feed.preview(on_host(taken.state.weights)))
         if done == reporting.profile_at:
             profiling.enter_context(jax.profiler.trace(folder / "tensorboard", create_perfetto_trace=True))
         if done == reporting.profile_at + _PROFILED_STEPS:
@@ -90,9 +91,9 @@ def recorder(method: Trainable, config: TrainConfig, feed: Feed, start: int) -> 
         yield record
 
 
-def finite(step: int, metrics: Metrics) -> dict[str, float]:
+def finite(step: int, metrics: Packed) -> dict[str, float]:
     """Stops the run, before anything more is saved, if one of a step's figures is not finite."""
-    values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+    values = {name: float(value) for name, value in on_host(metrics).items()}
     if broken := [name for name, value in values.items() if not math.isfinite(value)]:
         raise TrainingError(f"Not finite at step {step}: {', '.join(broken)}. The checkpoints before it are kept.")
     return values

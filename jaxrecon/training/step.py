@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxrecon.config import OptimiserConfig, TrainConfig
 from jaxrecon.methods import DEVICE_AXIS, Outcome, Step, Trainable, Weights
+from jaxrecon.training.packing import Packed, pack, unpack
 
 
 class TrainState(NamedTuple):
@@ -78,8 +79,8 @@ def gradients(
 
     gradient, outcome = jax.grad(total, has_aux=True)({name: weights.params[name] for name in method.phases[phase]})
     gradient, losses, figures = jax.lax.pmean((gradient, outcome.losses, dict(outcome.figures)), DEVICE_AXIS)
-    totals = {"total": sum(losses.values(), jnp.float32(0)), "gradient_norm": optax.tree.norm(gradient)}
-    metrics = {f"{phase}/{name}": value for name, value in (losses | totals).items()} | figures
+    losses |= {"total": sum(losses.values(), jnp.float32(0))}
+    metrics = {f"{phase}/{name}": value for name, value in losses.items()} | figures
     return (
         gradient,
         metrics,
@@ -87,17 +88,33 @@ def gradients(
     )
 
 
+def packed(state: TrainState) -> TrainState:
+    """As `train_step` takes it: the weights, and whatever the optimiser keeps for each weight, are `Packed`."""
+    weights = state.weights
+
+    def like_params(node: Any) -> bool:
+        return jax.tree.structure(node) == jax.tree.structure(weights.params)
+
+    return state._replace(
+        weights=weights._replace(params=pack(weights.params), statistics=pack(weights.statistics)),
+        optimiser=jax.tree.map(lambda x: pack(x) if like_params(x) else x, state.optimiser, is_leaf=like_params),
+    )
+
+
 def train_step(
     method: Trainable, config: TrainConfig, phase: str, state: TrainState, constants: Any, batch: Mapping[str, Array]
-) -> tuple[TrainState, Metrics]:
-    """One update. A network that the phase does not train has a zero gradient, and coasts on Adam's momentum."""
-    gradient, metrics, state = gradients(method, config, phase, state, constants, batch)
-    place = state.weights.progress * config.steps if config.minutes else state.step
+) -> tuple[TrainState, Packed]:
+    """One update, and its metrics. A network that the phase does not train coasts on Adam's momentum."""
+    weights = unpack(state.weights)
+    gradient, metrics, after = gradients(method, config, phase, state._replace(weights=weights), constants, batch)
+    gradient = pack(optax.tree.zeros_like(weights.params) | gradient)
+    place = weights.progress * config.steps if config.minutes else state.step
     rate = learning_rate(config.optimiser, place, config.steps)
-    params = state.weights.params
-    direction, optimiser = _adam(config.optimiser).update(optax.tree.zeros_like(params) | gradient, state.optimiser)
-    weights = state.weights._replace(params=optax.tree.add_scale(params, -rate, direction))
-    return TrainState(weights, optimiser, state.memory, state.step + 1), metrics | {"learning_rate": rate}
+    direction, optimiser = _adam(config.optimiser).update(gradient, state.optimiser)
+    params = optax.tree.add_scale(state.weights.params, -rate, direction)
+    weights = weights._replace(params=params, statistics=pack(after.weights.statistics))
+    metrics |= {f"{phase}/gradient_norm": optax.tree.norm(gradient), "learning_rate": rate}
+    return TrainState(weights, optimiser, after.memory, state.step + 1), pack(metrics)
 
 
 def shared_out(batch: Mapping[str, Any], devices: int) -> dict[str, Any]:
@@ -107,7 +124,7 @@ def shared_out(batch: Mapping[str, Any], devices: int) -> dict[str, Any]:
 
 def parallel_step(
     method: Trainable, config: TrainConfig, devices: list[Any]
-) -> Callable[..., tuple[TrainState, Metrics]]:
+) -> Callable[..., tuple[TrainState, Packed]]:
     """`train_step(phase, state, constants, batch)` for a batch that is `shared_out`. Consumes the state.
 
     Each phase is compiled by itself: inside a `lax.switch`, a convolution's gradient is 30 times slower on a CPU.

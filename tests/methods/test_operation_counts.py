@@ -1,7 +1,5 @@
 """The full model's steps against a count by hand of the multiply-adds that the paper's layers need."""
 
-import functools
-
 import jax
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ import jaxrecon
 from jaxrecon.dataset_info import DatasetInfo
 from jaxrecon.methods.partonomic.method import PartonomicConfig
 from jaxrecon.nn.vgg import random_vgg
-from jaxrecon.training.step import initial_state, parallel_step
+from jaxrecon.training.step import initial_state, packed, parallel_step
 
 
 def conv(side, before, after, size=3, stride=1):
@@ -60,7 +58,7 @@ def test_a_step_does_no_more_than_the_paper_needs(phase):
     )
     config = jaxrecon.TrainConfig(data="", out="", method=PartonomicConfig(), steps=100, batch_size=2)
     method = config.method.build(info)
-    state = jax.eval_shape(functools.partial(initial_state, method, config))
+    state = jax.eval_shape(lambda: packed(initial_state(method, config)))
     vgg = {name: x.T for name, x in random_vgg().items()}
     batch = {name: np.zeros((1, 2, 64, 64, 3 if name == "image" else 1), np.uint8) for name in method.inputs}
     counted = parallel_step(method, config, jax.devices()[:1]).lower(phase, state, vgg, batch).cost_analysis()["flops"]

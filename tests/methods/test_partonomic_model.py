@@ -11,7 +11,8 @@ from flax import traverse_util
 import jaxrecon
 from jaxrecon.data.dataset import Dataset
 from jaxrecon.methods import DEVICE_AXIS
-from jaxrecon.training.step import initial_state, parallel_step
+from jaxrecon.training.packing import on_host
+from jaxrecon.training.step import initial_state, packed, parallel_step
 
 
 def pictures(data, count):
@@ -54,20 +55,20 @@ def test_the_full_preset_takes_both_kinds_of_step_and_gradients_reach_every_para
         weights=state.weights._replace(progress=np.float32(1))
     )  # The last stage, with every code in use.
     state, vgg = jax.device_put(
-        (state, method.load_constants()), jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
+        (packed(state), method.load_constants()), jax.NamedSharding(jax.sharding.Mesh(devices, (DEVICE_AXIS,)), jax.P())
     )
     step, batches, seen = parallel_step(method, config, devices), Dataset(config.data).batches(method.inputs, 2, 0), {}
     # Zero-initialised layers open the way for the gradient one step at a time.
     for index, phase in enumerate(["pose", "3d_swap"] * 3):
         state, metrics = step(phase, state, vgg, {key: array[None] for key, array in batches[index].items()})
-        seen |= jax.device_get(metrics)
+        seen |= on_host(metrics)
 
     shared = ["colour", "mask", "part", "perceptual"]
     names = [f"pose/{name}" for name in (*shared, "pose_prior")]
     names += [f"3d_swap/{name}" for name in (*shared, "normal", "laplacian", "shape_swap", "texture_swap")]
     assert all(0 < seen[name] < np.inf for name in names), seen
     # Adam's second moment is positive exactly where a gradient has been other than zero.
-    for name, moment in traverse_util.flatten_dict(state.optimiser[1].nu, sep="/").items():
+    for name, moment in traverse_util.flatten_dict(on_host(state.optimiser[1].nu), sep="/").items():
         assert np.isfinite(moment).all(), name
         copies = (
             moment if "part_fields" in name or "pose/rotations" in name or "pose/translations" in name else [moment]

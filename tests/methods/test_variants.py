@@ -114,7 +114,7 @@ def test_a_kind_of_supervision_reads_only_its_own_labels(data, changes, inputs, 
     state, batch = jax.eval_shape(lambda: initial_state(method, config)), Dataset(data).batches(method.inputs, 2, 0)[0]
     on_one_device = jax.vmap(metrics, (None, 0), axis_name=DEVICE_AXIS)
     names = jax.eval_shape(on_one_device, state, jax.tree.map(lambda x: x[None], batch))
-    assert {x.split("/")[1] for x in names if x.startswith("3d")} == {*terms.split(), "total", "gradient_norm"}
+    assert {x.split("/")[1] for x in names if x.startswith("3d")} == {*terms.split(), "total"}
 
 
 def test_collapsed_poses_and_an_unused_part_are_warned_of(data):

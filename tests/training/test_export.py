@@ -13,7 +13,7 @@ from jaxrecon.geometry.cameras import orbit
 from jaxrecon.geometry.meshes import icosphere
 from jaxrecon.methods import DEVICE_AXIS
 from jaxrecon.render import Hard, Layered, Mesh, Softmax, render_mesh
-from jaxrecon.training.step import initial_state, train_step
+from jaxrecon.training.step import initial_state, packed, train_step
 from tests.tiny import TINY, write_random_vgg
 
 
@@ -57,5 +57,5 @@ def test_a_training_step_lowers_to_plain_operations(custom_calls, data, tmp_path
         out_specs=jax.P(),
         check_vma=False,
     )
-    state = jax.eval_shape(functools.partial(initial_state, method, config))
+    state = jax.eval_shape(lambda: packed(initial_state(method, config)))
     assert not custom_calls(step, state, method.load_constants(), Dataset(data).batches(method.inputs, 4, 0)[0])

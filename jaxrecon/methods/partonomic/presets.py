@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jaxrecon.config import OptimiserConfig, TrainConfig, changed
+from jaxrecon.config import FOR_FAST_STEPS, OptimiserConfig, TrainConfig, changed
 from jaxrecon.methods.partonomic.method import PartonomicConfig
 from jaxrecon.methods.partonomic.settings import LossConfig, NetworkConfig, PoseConfig, ShapeConfig, StageConfig
 from jaxrecon.methods.registry import Preset
@@ -86,6 +86,7 @@ def full(category: str, data: str, out: str) -> TrainConfig:
         batch_size=recipe.batch_size,
         seed=recipe.seed,
         optimiser=OptimiserConfig(drop_at=recipe.rate_drop / recipe.epochs),
+        reporting=FOR_FAST_STEPS,
     )
     return changed(config, _BIRD if category == "bird" else {})
 
