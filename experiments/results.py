@@ -20,7 +20,7 @@ from jaxrecon.runtime import split_cpu_into_devices
 
 # Steps of the small presets. The full ones take their own.
 CATEGORY_STEPS = {"airplane": 4000, "car": 4000, "chair": 4000, "lamp": 8000, "table": 4000}
-PARTFIELD_STEPS = {"chair": 6000, "table": 2500, "mug": 2500}
+PARTFIELD_STEPS = {"chair": 6000, "table": 4000, "mug": 4000}
 COMPARED_STEPS, BIRD_STEPS = 1500, 3000
 MODELS = ("unicorn", "ast", "base", "deform", "partonomic")
 SUPERVISION = ("pictures", "masks", "parts", "3d")
@@ -50,11 +50,15 @@ class Run(NamedTuple):
         return "-".join(str(field) for field in self if field)
 
 
+CATEGORIES = {category: Run(category, steps=steps) for category, steps in CATEGORY_STEPS.items()}
+SOLIDS = {category: Run(category, "partfield", steps=steps) for category, steps in PARTFIELD_STEPS.items()}
+BOTH_METHODS = [CATEGORIES["chair"], SOLIDS["chair"], CATEGORIES["table"], SOLIDS["table"], SOLIDS["mug"]]
 TABLES = {
-    "categories": {category: Run(category, steps=steps) for category, steps in CATEGORY_STEPS.items()},
+    "categories": CATEGORIES,
     "models": {model: Run("chair", model) for model in MODELS},
     "supervision": {kind: Run("chair", supervision=kind) for kind in SUPERVISION},
-    "partfield": {category: Run(category, "partfield", steps=steps) for category, steps in PARTFIELD_STEPS.items()},
+    "partfield": {f"{run.category}, {run.preset}": run for run in BOTH_METHODS},
+    "chairs": {run.preset: run for run in BOTH_METHODS[:2]},
     "birds": {"bird": Run("bird", steps=BIRD_STEPS)},
 }
 
@@ -65,6 +69,7 @@ class Study(NamedTuple):
     source: Path
     out: Path
     full: bool
+    minutes: float = 0.0
 
     def data(self, category: str) -> Path:
         folder = self.out / "data" / category
@@ -77,7 +82,7 @@ class Study(NamedTuple):
         return self.out / "full" / run._replace(steps=0).name if self.full else self.out / "small" / run.name
 
     def train(self, run: Run) -> Path:
-        changes: dict[str, Any] = {} if self.full else {"steps": run.steps}
+        changes: dict[str, Any] = {"minutes": self.minutes} if self.full else {"steps": run.steps}
         if run.supervision != "parts":
             changes["method.supervision"] = run.supervision
         preset = run.preset if self.full else f"{run.preset}-small"
@@ -92,15 +97,15 @@ class Study(NamedTuple):
         return json.loads(path.read_bytes())
 
     def table(self, runs: dict[str, Run]) -> str:
-        """With the constant shape's row for each category, and the means if there are several."""
-        columns = SCORES | (POSES if "bird" in runs else {})
+        """With the constant shape's row for each category, and for the five categories their means."""
+        columns, rows = SCORES | (POSES if "bird" in runs else {}), {}
         own = {label: self.scores(run)["summary"] for label, run in runs.items()}
         constants = {run.category: self.scores(run, constant=True)["summary"] for run in runs.values()}
-        if len(constants) == 1:
-            return markdown(columns, own | {"*constant*": next(iter(constants.values()))})
-        rows = {}
-        for label, pair in (*((x, (own[x], constants[x])) for x in runs), ("**mean**", map(_mean, (own, constants)))):
-            rows[label], rows[f"{label}, *constant*"] = pair
+        for category, constant in constants.items():
+            rows |= {label: own[label] for label, run in runs.items() if run.category == category}
+            rows[f"{category}, *constant*" if len(constants) > 1 else "*constant*"] = constant
+        if runs is CATEGORIES:
+            rows |= {"**mean**": _mean(own), "**mean**, *constant*": _mean(constants)}
         return markdown(columns, rows)
 
     def picture(self, runs: dict[str, Run], count: int = 5) -> Image.Image:
@@ -130,10 +135,11 @@ def main() -> None:
     parser.add_argument("source", type=Path, help="the unpacked ShapeNetPart release")
     parser.add_argument("out", type=Path, help="gets the data, the runs, and <size>/<table>.md and .png")
     parser.add_argument("--size", choices=("small", "full"), default="small", help="full needs an accelerator")
+    parser.add_argument("--minutes", type=float, default=0.0, help="at full size: compress each run to so many")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--only", choices=runs, help="train and score one run, to spread the work over machines")
     options = parser.parse_args()
-    study = Study(options.source, options.out, options.size == "full")
+    study = Study(options.source, options.out, options.size == "full", options.minutes)
 
     split_cpu_into_devices()
     if options.only:

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from jaxrecon.data.part_list import FILE, PartList
-from jaxrecon.data.picture_files import PictureLike, decode, name_of
+from jaxrecon.data.picture_files import PictureLike, decode, name_of, same_proportions
 from jaxrecon.errors import InputError
 
 type Size = tuple[int, int]  # Width and height, as Pillow has them.
@@ -24,7 +24,7 @@ def border(values: np.ndarray) -> np.ndarray:
 
 def _decode_like(source: PictureLike, name: str, size: Size, picture_name: str) -> Image.Image:
     mask = decode(source, name)
-    if abs(mask.width * size[1] / (mask.height * size[0]) - 1) > 0.02:
+    if not same_proportions(mask.size, size):
         raise InputError(
             f"{name} is {mask.width}x{mask.height}, which is not the shape of {picture_name} when upright."
         )

@@ -40,6 +40,11 @@ def read_rgb(source: PictureLike) -> UInt8[np.ndarray, "height width 3"]:
     return on_white(image, max(image.size))[0]
 
 
+def same_proportions(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Of two pairs of sides, up to what resizing rounds off."""
+    return abs(first[0] * second[1] / (first[1] * second[0]) - 1) <= 0.02
+
+
 def name_of(source: PictureLike, otherwise: str) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else otherwise
 

@@ -8,7 +8,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxrecon.dataset_info import DatasetInfo
+from jaxrecon.errors import InputError
+
 _INFERENCE_BATCH = 8
+
+
+def refuse_rooms(data: DatasetInfo) -> None:
+    """For a method of single objects."""
+    if data.rooms:
+        raise InputError("This data is of rooms, which the presets dual-s3d and ssr learn from.")
 
 
 def weighted(weights: Any, terms: Mapping[str, Array]) -> dict[str, Array]:

@@ -20,7 +20,7 @@ def test_the_losses_are_least_for_the_shape_that_the_rasterizer_drew():
     mask = np.uint8(255 * picture.alpha)[..., None]
     view = {"mask": mask, "parts": (1 + picture.image.argmax(-1, keepdims=True)) * (mask > 0)}
     samples = sample_pixels(view, 2000, 3.0, jax.random.key(0))
-    assert 0.25 < samples.mask.mean() < 0.6 and picture.alpha.mean() < 0.15
+    assert 2 * picture.alpha.mean() < samples.mask.mean() < 0.6
 
     @jax.jit
     def losses(prisms, order):
@@ -37,9 +37,10 @@ def test_the_losses_are_least_for_the_shape_that_the_rasterizer_drew():
 
 
 def test_the_gaps_are_those_of_a_minimum_spanning_tree():
-    places = np.float32([(0, 0, 0), (0.3, 0, 0), (0.9, 0, 0), (0.6, 0, 0), (0.3, 0.15, 0)])
-    cubes = Prisms.of(places, np.full((5, 3), 0.1), np.tile(np.eye(3), (5, 1, 1)), np.zeros(5), 4)
-    probes = places[:, None] + 0.1 * np.vstack([np.eye(3), -np.eye(3)])
+    places = np.float32([(0, 0, 0), (0.3, 0, 0), (0.9, 0, 0), (0.6, 0, 0), (0.3, 0.12, 0)])
+    half = np.float32([0.1, 0.1, 0.1, 0.1, 0.06])[:, None].repeat(3, axis=1)
+    cubes = Prisms.of(places, half, np.tile(np.eye(3), (5, 1, 1)), np.zeros(5), 4)
+    probes = places[:, None] + half[:, None] * np.vstack([np.eye(3), -np.eye(3)])
     # The fourth is not used, and the fifth overlaps the second. Each gap counts 0.01 more, to make an overlap.
     assert gaps_to_close(cubes, probes, np.arange(5) != 3) == pytest.approx(0.11 + 0.41, abs=1e-5)
 

@@ -13,7 +13,7 @@ from PIL import Image
 from scipy import ndimage
 
 from jaxrecon.data.folders import find, require_files
-from jaxrecon.data.picture_files import PictureLike, decode, name_of
+from jaxrecon.data.picture_files import PictureLike, decode, name_of, same_proportions
 from jaxrecon.data.rooms.arrays import read_array, resized
 from jaxrecon.errors import InputError
 from jaxrecon.files import absolute
@@ -53,7 +53,7 @@ def read_prior(source: PictureLike, size: tuple[int, ...]) -> Prior:
         values = values[..., 0]
     if values.ndim != 2 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
         raise InputError(f"{name} must hold one finite number a pixel: inverse depth, and not a colour map of it.")
-    if abs(values.shape[1] * size[0] / (values.shape[0] * size[1]) - 1) > 0.02:
+    if not same_proportions(values.shape, size):
         raise InputError(f"{name} is {values.shape[1]}x{values.shape[0]}, which is not the shape of its picture.")
     return _stretched(resized(values, size))
 

@@ -16,7 +16,8 @@ def gaps_to_close(prisms: Prisms, probes: Float[Array, "k p 3"], used: Bool[Arra
     gaps = prisms.distances(probes.reshape(-1, 3)).reshape(count, count, -1).min(axis=-1)
     pairs = used & used[:, None] & ~jnp.eye(count, dtype=bool)
     gaps = jnp.where(pairs, jnp.minimum(gaps, gaps.T), _APART)
-    # A pair is in the minimum spanning tree if no path between them has only smaller gaps.
+    # A pair is in the minimum spanning tree if no path between them has only smaller gaps. Mirror images tie,
+    # and all count.
     widest = own = jax.lax.stop_gradient(gaps)
     for _ in range((count - 1).bit_length()):
         widest = jnp.minimum(widest, jnp.maximum(widest[:, :, None], widest[None]).min(axis=1))

@@ -13,10 +13,9 @@ from jaxtyping import Array, Bool, Float, Key, UInt8
 
 from jaxrecon.config import MethodConfig
 from jaxrecon.dataset_info import DatasetInfo
-from jaxrecon.errors import InputError
 from jaxrecon.geometry.cameras import Camera
 from jaxrecon.methods import neighbours
-from jaxrecon.methods.common import each_picture, usage, weighted
+from jaxrecon.methods.common import each_picture, refuse_rooms, usage, weighted
 from jaxrecon.methods.interface import DEVICE_AXIS, Outcome, Step, Weights
 from jaxrecon.methods.multiplex import MultiplexConfig, Poses
 from jaxrecon.methods.partfield.comparison import Samples, parts_seen, picture_losses, sample_pixels
@@ -42,8 +41,7 @@ class PartfieldConfig(MethodConfig):
         return dataclasses.replace(self, pose=self.pose.fitted_to(data))
 
     def build(self, data: DatasetInfo) -> "Partfield":
-        if data.rooms:
-            raise InputError("This data is of rooms, which the presets dual-s3d and ssr learn from.")
+        refuse_rooms(data)
         return Partfield(self, data.part_names, data.image_size)
 
 

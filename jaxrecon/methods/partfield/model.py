@@ -105,7 +105,8 @@ class PartfieldNetwork(nn.Module):
         centres, sizes, turns, roundness, opacity = jnp.split(numbers, [3, 6, 9, 10], axis=-1)
         least = self.shape.thinnest / 2
         half = least + (_LARGEST_HALF - least) * nn.sigmoid(2 * sizes)
-        centres, turns = 0.6 * jnp.tanh(centres) * copies.may_shift, turns * copies.may_turn
+        centres = 0.6 * jnp.tanh(centres) * copies.may_shift
+        turns *= (progress >= stages.turn_from) * copies.may_turn
         opacity = nn.sigmoid(3 + (stage > 0) * 4 * opacity[..., 0])
         tints = Mlp(math.prod(table) * 3, network.head_width, zero_init=True, name="colours")(feature)
         colours = nn.sigmoid(mean_colour_logits(images) + tints.reshape(half.shape))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrecon.config import OptimiserConfig, TrainConfig, changed
+from jaxrecon.config import FOR_FAST_STEPS, OptimiserConfig, TrainConfig, changed
 from jaxrecon.methods.partfield.method import PartfieldConfig
 from jaxrecon.methods.registry import Preset
 
@@ -22,10 +22,11 @@ _SMALL = {
     "method.losses.rays": 320,
     "method.losses.search_rays": 64,
 }
-# Its pictures say little about the azimuth, and legs that may lean settle as spokes.
+# Its pictures say little about the azimuth, and legs that may lean early settle as spokes.
 _TABLE = {
     "method.shape.mirrors": "xz",
     "method.shape.mirrored": 4,
+    "method.stages.turn_from": 0.6,
     "method.losses.tilt": 0.6,
     "method.losses.joints": 0.1,
     "method.losses.thin_emphasis": 1.6,
@@ -52,6 +53,6 @@ def _preset(size: Mapping[str, Any], category: str, data: str, out: str) -> Trai
 
 
 PRESETS: dict[str, Preset] = {
-    "partfield": functools.partial(_preset, {}),
+    "partfield": functools.partial(_preset, {"reporting": FOR_FAST_STEPS}),
     "partfield-small": functools.partial(_preset, _SMALL),
 }

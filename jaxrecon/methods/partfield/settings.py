@@ -54,12 +54,14 @@ class StageConfig:
     """When the code grows. The neighbour loss starts at the first, and opacities are learned from then on."""
     code_sizes: tuple[int, int, int, int] = (0, 2, 8, 32)
     cameras_move_from: float = 0.04
+    turn_from: float = 0.0
+    """Until then the prisms stay upright."""
     rare_search_from: float = 0.3
     """Until then every step tries all candidate cameras."""
     rare_search_every: int = 3
 
     def __post_init__(self) -> None:
-        require(self, "milestones cameras_move_from rare_search_from", 0, 1)
+        require(self, "milestones cameras_move_from turn_from rare_search_from", 0, 1)
         require(self, "code_sizes", 0)
         require(self, "rare_search_every", 1)
 

@@ -15,7 +15,7 @@ from jaxrecon.dataset_info import WHOLE, DatasetInfo
 from jaxrecon.errors import InputError
 from jaxrecon.geometry.cameras import Camera
 from jaxrecon.methods import neighbours
-from jaxrecon.methods.common import each_picture, usage, weighted
+from jaxrecon.methods.common import each_picture, refuse_rooms, usage, weighted
 from jaxrecon.methods.interface import DEVICE_AXIS, Outcome, Step, Weights
 from jaxrecon.methods.multiplex import Poses
 from jaxrecon.methods.partonomic import losses
@@ -55,8 +55,7 @@ class PartonomicConfig(MethodConfig):
 
     def build(self, data: DatasetInfo) -> "Partonomic":
         network, from_3d = self.network, self.supervision == "3d"
-        if data.rooms:
-            raise InputError("This data is of rooms, which the presets dual-s3d and ssr learn from.")
+        refuse_rooms(data)
         if data.image_size % 16 and not network.shared_encoder:
             raise InputError(f"The U-Net needs a picture size that is a multiple of 16, got {data.image_size}.")
         if data.image_size % self.pose.reduction:
