@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+from manifold3d import Manifold, OpType
 
 from jaxrecon.geometry.level_sets import in_chunks, zero_level
 from jaxrecon.geometry.prisms import Prisms
@@ -39,9 +40,17 @@ class PartSolids(NamedTuple):
         """To one part, or to the whole object. Negative inside, and never too large."""
         return in_chunks(lambda chunk: _least_distance(self.prisms, self.used(label), chunk), points)
 
-    def surface(self, label: int | None = None) -> Surface:
-        """Of one part, or of the whole object, by marching cubes within its own box."""
+    def polyhedron(self, label: int) -> Surface:
+        """The exact surface of one part, with few faces."""
         used = self.used(label)
+        union = Manifold.batch_boolean(
+            list(map(Manifold.hull_points, self.prisms.corners()[used])), OpType.Add
+        ).to_mesh()
+        return self._labelled(np.array(union.vert_properties), np.array(union.tri_verts, np.int32), used)
+
+    def surface(self) -> Surface:
+        """Of the whole object, by marching cubes, whose evenly spread vertices suit scores that count vertices."""
+        used = self.used()
         if not (used.any() and all(np.isfinite(np.asarray(x)).all() for x in self.prisms)):
             return Surface(np.zeros((0, 3), np.float32), np.zeros((0, 3), np.int32), self.labels[:0], self.colours[:0])
         corners = self.prisms.corners()[used].reshape(-1, 3)
@@ -53,9 +62,11 @@ class PartSolids(NamedTuple):
             return np.maximum(distance, np.abs(cube).max(axis=1) - 0.999)
 
         found = zero_level(closed, _RESOLUTION)
-        vertices = (centre + half * found.vertices).astype(np.float32)
+        return self._labelled((centre + half * found.vertices).astype(np.float32), found.faces, used)
+
+    def _labelled(self, vertices: np.ndarray, faces: np.ndarray, used: np.ndarray) -> Surface:
         nearest = in_chunks(lambda chunk: _nearest(self.prisms, used, chunk), vertices)
-        return Surface(vertices, found.faces, self.labels[nearest], self.colours[nearest])
+        return Surface(vertices, faces, self.labels[nearest], self.colours[nearest])
 
 
 def _distances(prisms: Prisms, used: Array, points: Array) -> Array:

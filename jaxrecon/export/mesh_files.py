@@ -56,7 +56,7 @@ def _glb(pieces: Mapping[str, Piece], image: Image.Image | None) -> bytes:
     look = {"metallicFactor": 0.0, "roughnessFactor": 1.0, "doubleSided": True}
     material = image and trimesh.visual.material.PBRMaterial(baseColorTexture=image, **look)
     linear = {name: x if x.colours is None else x._replace(colours=_linear(x.colours)) for name, x in pieces.items()}
-    return trimesh.exchange.gltf.export_glb(_scene(linear, material), include_normals=True, tree_postprocessor=finish)
+    return trimesh.exchange.gltf.export_glb(_scene(linear, material), tree_postprocessor=finish)
 
 
 def _linear(colours: np.ndarray) -> np.ndarray:

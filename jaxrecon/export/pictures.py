@@ -23,6 +23,7 @@ _COLUMNS = ("input", "render", "parts", "another view", "its parts")
 _TURN = 100.0  # Degrees to the other view.
 _ELEVATION = 20.0
 _FRAMES = 30
+_LEAST_ROWS = 4096  # Enough for almost any union of prisms, so that all share one compilation.
 
 
 def part_colours(count: int) -> Float[np.ndarray, "count 3"]:
@@ -34,7 +35,14 @@ def drawable(mesh: PartMesh) -> Mesh:
     """Its channels are its colour, and then its part weights."""
     if mesh.texture is not None and mesh.uv is not None:
         return Mesh(mesh.vertices, mesh.faces, mesh.part_weights, Texture.from_corners(mesh.texture, mesh.uv))
-    return Mesh(pad_rows(mesh.vertices), pad_rows(mesh.faces), pad_rows(np.hstack([mesh.colours, mesh.part_weights])))
+    vertices, faces, channels = mesh.vertices, mesh.faces, np.hstack([mesh.colours, mesh.part_weights])
+    if mesh.solids and len(faces):
+        parts = [mesh.solids.polyhedron(label) for label in np.unique(mesh.labels)]
+        starts = np.cumsum([0, *(len(part.vertices) for part in parts)], dtype=np.int32)
+        shifted = (part._replace(faces=part.faces + start) for part, start in zip(parts, starts, strict=False))
+        vertices, faces, labels, colours = map(np.concatenate, zip(*shifted, strict=True))
+        channels = np.hstack([colours, np.eye(len(mesh.part_names), dtype=np.float32)[labels]])
+    return Mesh(*(pad_rows(rows, _LEAST_ROWS) for rows in (vertices, faces, channels)))
 
 
 def picture_sheet(images: Sequence[np.ndarray] | np.ndarray, meshes: Sequence[PartMesh]) -> Image.Image:

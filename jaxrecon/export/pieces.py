@@ -24,6 +24,11 @@ class Piece(NamedTuple):
         return self._replace(vertices=self.vertices @ rotation.T, normals=normals)
 
 
+def smooth_normals(vertices: Float[np.ndarray, "v 3"], faces: Int[np.ndarray, "f 3"]) -> Float[np.ndarray, "v 3"]:
+    """A piece without normals is drawn in flat facets."""
+    return trimesh.Trimesh(vertices, faces, process=False).vertex_normals
+
+
 def pieces_of(mesh: PartMesh) -> dict[str, Piece]:
     """The parts that it has. Those of solids are each watertight, and the others are patches of one surface."""
     return _patches(mesh) if mesh.solids is None else _solids(mesh)
@@ -33,7 +38,7 @@ def _solids(mesh: PartMesh) -> dict[str, Piece]:
     assert mesh.solids is not None
     pieces = {}
     for label in np.unique(mesh.labels):
-        vertices, faces, _, colours = mesh.solids.surface(label)
+        vertices, faces, _, colours = mesh.solids.polyhedron(label)
         pieces[mesh.part_names[label]] = Piece(vertices, faces, colours)
     return pieces
 
@@ -44,7 +49,7 @@ def _patches(mesh: PartMesh) -> dict[str, Piece]:
         texels = np.array(mesh.texture.shape[1::-1])
         uv = (mesh.uv * (texels - 1) + 0.5) / texels  # Ours reach only the centres of the outer texels.
     # Normals come from the whole mesh, so that no crease shows between parts.
-    normals = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).vertex_normals
+    normals = smooth_normals(mesh.vertices, mesh.faces)
     pieces, labels = {}, mesh.face_labels
     for label in np.unique(labels):
         # Files have one UV a vertex, so a vertex is repeated where its faces disagree.

@@ -81,7 +81,7 @@ def sphere_uv(points: Float[np.ndarray, "... 3"]) -> Float[np.ndarray, "... 2"]:
     return np.stack([np.arctan2(x, z) / (2 * np.pi) + 0.5, latitude / np.pi], axis=-1)
 
 
-def pad_rows(rows: np.ndarray) -> np.ndarray:
+def pad_rows(rows: np.ndarray, least: int = 1024) -> np.ndarray:
     """Appends zeros up to a power of two, so that meshes of many sizes share compiled code."""
-    length = max(1024, 1 << (len(rows) - 1).bit_length())
+    length = max(least, 1 << (len(rows) - 1).bit_length())
     return np.pad(rows, [(0, length - len(rows))] + [(0, 0)] * (rows.ndim - 1))

@@ -18,6 +18,7 @@ from jaxrecon.errors import InputError
 from jaxrecon.export.mesh_files import TEXTURE_SUFFIX
 from jaxrecon.files import PathLike, absolute, distinct_names
 from jaxrecon.observation import Observation
+from jaxrecon.parallel import map_in_threads
 from jaxrecon.training.checkpoints import Choice
 from jaxrecon.verbs.model import Model, Reconstruction, load
 from jaxrecon.verbs.scenes import RESOLUTION, SHEET_SIDE, Scene
@@ -56,7 +57,9 @@ def reconstruct(
     """
     if isinstance(formats, str) or not set(formats) <= set(_FORMATS):
         raise InputError(f"The formats must be a list of any of {', '.join(_FORMATS)}, got {formats!r}.")
-    model, folder, written = load(run, checkpoint), absolute(out), []
+    model, folder = load(run, checkpoint), absolute(out)
+    if not images:
+        raise InputError("Name at least one picture.")
     if model.data.rooms and posed:
         raise InputError("The option posed applies only to a model of single objects.")
     if model.data.rooms:
@@ -65,12 +68,16 @@ def reconstruct(
         raise InputError(f"The option {min(room_options)} applies only to a model of rooms.")
     else:
         results = _meshes_of(model, images, masks)
-    for stem, result, sheet in results:
-        written += [
-            result.save(folder / f"{stem}{_FORMATS[kind]}", **{"posed": True} if posed else {}) for kind in formats
-        ]
+
+    def write(stem: str, result: Reconstruction | Scene, sheet: Callable[[], Image.Image]) -> list[Path]:
+        options = {"posed": True} if posed else {}
+        paths = [result.save(folder / f"{stem}{_FORMATS[kind]}", **options) for kind in formats]
         sheet().save(folder / f"{stem}{_SHEET_SUFFIX}")
-    return written
+        return paths
+
+    # The first goes alone, so that the threads do not each compile the same code.
+    written = write(*next(results))
+    return written + [path for paths in map_in_threads(lambda row: write(*row), results) for path in paths]
 
 
 def _meshes_of(model: Model, images: Sequence[PathLike], masks: PathLike | None) -> Results:

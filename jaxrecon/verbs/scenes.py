@@ -14,7 +14,7 @@ from PIL import Image
 from jaxrecon.dataset_info import RoomsInfo
 from jaxrecon.errors import InputError, warn
 from jaxrecon.export.mesh_files import save_pieces
-from jaxrecon.export.pieces import Piece
+from jaxrecon.export.pieces import Piece, smooth_normals
 from jaxrecon.export.room_pictures import reduced_size, views_sheet
 from jaxrecon.export.saving import notebook_bundle, save_mesh
 from jaxrecon.files import PathLike, absolute, distinct_names
@@ -176,4 +176,7 @@ def _colour(solid: Solid, camera: Camera, points: Array) -> Array:
 
 
 def _save(objects: Sequence[SceneObject], path: PathLike) -> Path:
-    return save_pieces({x.name: Piece(x.vertices, x.faces, x.colours) for x in objects}, absolute(path))
+    pieces = {
+        x.name: Piece(x.vertices, x.faces, x.colours, normals=smooth_normals(x.vertices, x.faces)) for x in objects
+    }
+    return save_pieces(pieces, absolute(path))
