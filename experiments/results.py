@@ -20,7 +20,7 @@ from jaxrecon.runtime import split_cpu_into_devices
 
 # Steps of the small presets. The full ones take their own.
 CATEGORY_STEPS = {"airplane": 4000, "car": 4000, "chair": 4000, "lamp": 8000, "table": 4000}
-PARTFIELD_STEPS = {"chair": 6000, "table": 4000, "mug": 4000}
+PARTFIELD_STEPS = {"chair": 6000, "table": 4000, "mug": 6000}
 COMPARED_STEPS, BIRD_STEPS = 1500, 3000
 MODELS = ("unicorn", "ast", "base", "deform", "partonomic")
 SUPERVISION = ("pictures", "masks", "parts", "3d")

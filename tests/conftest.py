@@ -25,9 +25,10 @@ def compilation_cache(tmp_path_factory):
 @pytest.fixture
 def quick_compilation():
     """For code that runs once or twice."""
+    before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", True)
     yield
-    jax.config.update("jax_disable_most_optimizations", False)
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="session")

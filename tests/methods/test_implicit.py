@@ -90,6 +90,7 @@ def test_an_examples_pixels_camera_and_points_agree(preset, rooms):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("quick_compilation")
 @pytest.mark.parametrize("preset", ["dual-s3d", "ssr"])
 def test_a_full_preset_takes_steps_on_whole_pictures(preset, rooms, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxrecon.training.feeds._ROOM_SIDE", 4)

@@ -33,6 +33,7 @@ _TABLE = {
 }
 # Both parts lie across the mirror, and a handle is a chain of prisms at all angles.
 _MUG = {
+    "flip": True,  # There are few mugs to learn from.
     "method.shape.centred": 5,
     "method.shape.mirrored": 0,
     "method.shape.thinnest": 0.045,
