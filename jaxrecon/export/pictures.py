@@ -42,7 +42,8 @@ def drawable(mesh: PartMesh) -> Mesh:
         shifted = (part._replace(faces=part.faces + start) for part, start in zip(parts, starts, strict=False))
         vertices, faces, labels, colours = map(np.concatenate, zip(*shifted, strict=True))
         channels = np.hstack([colours, np.eye(len(mesh.part_names), dtype=np.float32)[labels]])
-    return Mesh(*(pad_rows(rows, _LEAST_ROWS) for rows in (vertices, faces, channels)))
+    vertices, faces, channels = (pad_rows(rows, _LEAST_ROWS) for rows in (vertices, faces, channels))
+    return Mesh(vertices, faces, channels)
 
 
 def picture_sheet(images: Sequence[np.ndarray] | np.ndarray, meshes: Sequence[PartMesh]) -> Image.Image:

@@ -90,10 +90,11 @@ def gradients(
 
 def packed(state: TrainState) -> TrainState:
     """As `train_step` takes it: the weights, and whatever the optimiser keeps for each weight, are `Packed`."""
-    weights = state.weights
+    weights: Any = state.weights
+    structure: Any = jax.tree.structure(weights.params)
 
     def like_params(node: Any) -> bool:
-        return jax.tree.structure(node) == jax.tree.structure(weights.params)
+        return structure == jax.tree.structure(node)
 
     return state._replace(
         weights=weights._replace(params=pack(weights.params), statistics=pack(weights.statistics)),
