@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -14,22 +13,20 @@ from jaxrecon.render.triangles import Hit
 CUT_OFF = math.log(9999)  # A face reaches out to a squared distance of this many sigmas.
 
 
-def _scan_runs(combine: Callable[[Array, Array], Array], identity: float, values: Array, pixel: Array) -> Array:
-    """For each fragment, combines the values of the earlier fragments of its pixel, by doubling shifts."""
+def _front_to_back(opacity: Float[Array, " n"], pixel: Int[Array, " n"], layers: int) -> Float[Array, " n"]:
+    """Opacity times the light that gets through the nearer layers, of which a pixel has fewer than `layers`.
+
+    The running product is taken by doubling shifts, with no division, as that light is often 0.
+    """
 
     def earlier(values: Array, shift: int) -> Array:
         same_pixel = jnp.pad(pixel[:-shift], (shift, 0), constant_values=-1) == pixel
-        return jnp.where(same_pixel, jnp.pad(values[:-shift], (shift, 0)), identity)
+        return jnp.where(same_pixel, jnp.pad(values[:-shift], (shift, 0)), 1)
 
-    values = earlier(values, 1)
-    for power in range((len(pixel) - 1).bit_length()):
-        values = jax.lax.optimization_barrier(combine(values, earlier(values, 2**power)))
-    return values
-
-
-def _front_to_back(opacity: Float[Array, " n"], pixel: Int[Array, " n"]) -> Float[Array, " n"]:
-    """Opacity times the light that gets through the nearer layers. No division, as that light is often 0."""
-    return opacity * _scan_runs(jnp.multiply, 1.0, 1 - opacity, pixel)
+    light = earlier(1 - opacity, 1)
+    for power in range((layers - 1).bit_length()):
+        light = jax.lax.optimization_barrier(light * earlier(light, 2**power))
+    return opacity * light
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +35,9 @@ class Layered:
 
     occludes: ClassVar[bool] = True  # Nothing behind a covering face counts.
 
-    def shares(self, hit: Hit, pixel: Int[Array, " n"], sigma: float) -> tuple[Array, Array]:
+    def shares(self, hit: Hit, pixel: Int[Array, " n"], sigma: float, layers: int) -> tuple[Array, Array]:
         """Each fragment's share of its pixel's colour and of its alpha. `sigma` is in squared pixels."""
-        share = _front_to_back(jnp.where(hit.inside, 1, jnp.exp(-hit.squared_distance / sigma)), pixel)
+        share = _front_to_back(jnp.where(hit.inside, 1, jnp.exp(-hit.squared_distance / sigma)), pixel, layers)
         return share, share
 
 
@@ -58,7 +55,7 @@ class Softmax:
         if self.gamma <= 0 or self.near >= self.far:
             raise ValueError(f"Softmax needs gamma > 0 and near < far, got {self}.")
 
-    def shares(self, hit: Hit, pixel: Int[Array, " n"], sigma: float) -> tuple[Array, Array]:
+    def shares(self, hit: Hit, pixel: Int[Array, " n"], sigma: float, layers: int) -> tuple[Array, Array]:
         """Each fragment's share of its pixel's colour and of its alpha. `sigma` is in squared pixels."""
         opacity = jax.nn.sigmoid(jnp.where(hit.inside, 1, -1) * hit.squared_distance / sigma)
         run = jnp.cumsum(jnp.diff(pixel, prepend=pixel[0]) != 0)
@@ -67,7 +64,8 @@ class Softmax:
         temperature = self.gamma * (self.far - self.near)
         weight = opacity * jnp.exp((front - hit.depth) / temperature)
         background = jnp.maximum(jnp.exp((front - self.far) / temperature), 1e-10)
-        return weight / (jax.ops.segment_sum(weight, run, len(run))[run] + background), _front_to_back(opacity, pixel)
+        total = jax.ops.segment_sum(weight, run, len(run))[run] + background
+        return weight / total, _front_to_back(opacity, pixel, layers)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Compositor:
         """What each fragment adds to its pixel's colour, to that colour's total weight and to its alpha."""
         real = fragments.pixel < self.layout.pixels
         hit, colour = shade(surface, fragments, real, self.shader, self.layout, self.perspective)
-        share, alpha = self.blend.shares(hit, fragments.pixel, self.sigma)
+        share, alpha = self.blend.shares(hit, fragments.pixel, self.sigma, self.layout.faces)
         return jnp.concatenate([share[:, None] * colour, share[:, None], alpha[:, None]], axis=1)
 
 
