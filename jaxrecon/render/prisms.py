@@ -71,4 +71,10 @@ def _or_never(valid: Array, lines: Array) -> Array:
 
 
 def _envelope(lines: Float[Array, "... k m 3"], rays: Float[Array, "... 3 n"]) -> Float[Array, "... k n"]:
-    return jnp.einsum("...kmc,...cn->...kmn", lines, rays, precision="highest").max(axis=-2)
+    if jax.default_backend() == "cpu":
+        return jnp.einsum("...kmc,...cn->...kmn", lines, rays, precision="highest").max(axis=-2)
+    # An accelerator waits on memory. It would store a matrix product, but fuses these sums into their reductions.
+    x, y = (rays[..., None, None, axis, :] for axis in range(2))
+    values = lines[..., :1] * x + lines[..., 1:2] * y + lines[..., 2:]
+    highest = values.argmax(axis=-2, keepdims=True) == jnp.arange(lines.shape[-2])[:, None]
+    return jnp.where(highest, values, 0).sum(axis=-2)

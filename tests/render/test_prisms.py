@@ -34,6 +34,22 @@ def test_outlines_are_the_hulls_of_the_corners_and_depths_lie_on_the_front(sides
         assert np.abs(on.max(1)).max(initial=0) < 1e-3 and (before.max(1) > 0).all()
 
 
+def test_an_accelerator_gets_the_same_traces_and_gradients(monkeypatch, quick_compilation):
+    camera, pixels = orbit(10.0, 30.0, size=(64, 64)), np.random.default_rng(0).uniform(0, 64, (200, 2))
+
+    def results():
+        def total(prisms):
+            traces = trace_prisms(prisms, camera, pixels)
+            return (traces.outside * traces.depth).mean(), traces
+
+        return jax.tree.leaves(jax.jit(jax.grad(total, has_aux=True))(random_prisms(12)))
+
+    on_a_cpu = results()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for found, expected in zip(results(), on_a_cpu, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
+
+
 def test_distances_are_those_to_the_hulls_planes():
     prisms, points = random_prisms(8), np.random.default_rng(0).uniform(-1, 1, (500, 3)).astype(np.float32)
     for found, corners in zip(prisms.distances(points), prisms.corners(), strict=True):
