@@ -63,6 +63,8 @@ def test_the_distance_network_is_the_plain_one_and_starts_as_a_ball(quick_compil
         x = (x + inputs if index == 4 else x) @ kernel + layer["bias"]
         x = np.logaddexp(100 * x, 0) / 100 if index < 7 else x
     np.testing.assert_allclose(np.column_stack(jax.jit(network.apply)(params, points, pixels, code)), x, atol=1e-4)
+    rounded = jax.jit(network.clone(dtype=jax.numpy.bfloat16).apply)(params, points, pixels, code)[0]
+    assert rounded.dtype == np.float32 and 0 < np.abs(rounded - x[:, 0]).mean() < 0.005 * np.abs(x[:, 0]).mean()
 
 
 def test_relative_depth_forgives_scale_and_shift_and_nothing_else():

@@ -61,6 +61,7 @@ class DistanceNetwork(nn.Module):
     """It starts as a rough sphere (Atzmon and Lipman 2020). Its input is added again halfway."""
 
     config: DecoderConfig
+    dtype: Any = jnp.float32  # Of the hidden layers.
 
     @nn.compact
     def __call__(
@@ -74,11 +75,12 @@ class DistanceNetwork(nn.Module):
 
         x: Any = None
         for index, shape in enumerate(itertools.pairwise(sizes)):
-            kernel, total = _Weights(shape, _from_position_only if index in (0, skip) else HE_FAN_OUT)()
+            weights = _Weights(shape, _from_position_only if index in (0, skip) else HE_FAN_OUT)()
+            kernel, total = (array.astype(self.dtype) for array in weights)
             if index in (0, skip):
                 # Each input is multiplied where it is smallest: the code once, and a ray's pixel once.
                 for part, rows in zip(inputs[::-1], jnp.split(kernel, ends[:-1])[::-1], strict=True):
-                    total += part @ rows
+                    total += part.astype(self.dtype) @ rows
             x = _softplus(total if x is None else total + x @ kernel)
         kernel, bias = _Weights((width, 1 + width), _to_a_sphere, -_FIRST_RADIUS)()
         # Apart, so that the compiler drops the feature where only the distance is used.

@@ -24,6 +24,7 @@ from jaxrecon.methods.implicit.losses import mean_where, rendered_losses
 from jaxrecon.methods.implicit.settings import DecoderConfig, EncoderConfig, LossConfig
 from jaxrecon.methods.interface import Outcome, Solids, Step, Weights
 from jaxrecon.nn import mamba_vision
+from jaxrecon.nn.precision import product_dtype
 from jaxrecon.nn.pretrained import resnet_variables
 from jaxrecon.observation import Item, Observation, Region
 from jaxrecon.render import BoxBound, Solid
@@ -171,8 +172,8 @@ class Implicit:
         self, params: Any, code: Array, features: Features, camera: Camera, box: Box, points: Array, directions: Array
     ) -> tuple[Array, Array]:
         """Each point reads the pixel that it projects to, which counts as fixed in the field's gradient."""
-        places = camera.project(box.to_world(jax.lax.stop_gradient(points)))[..., :2]
-        return self._decode(params, code, features.at(places), points, directions)
+        pixels = _pixels_at(features, camera, box, jax.lax.stop_gradient(points))
+        return self._decode(params, code, pixels, points, directions)
 
     def _decode(self, params: Any, code: Array, pixels: Array, points: Array, directions: Array) -> tuple[Array, Any]:
         decoder = self.config.decoder
@@ -196,8 +197,12 @@ class Implicit:
         moved = chosen + _SMOOTHNESS_REACH * jax.random.uniform(offset, chosen.shape, minval=-1) / solid.box.scale
         pairs = jnp.stack([chosen, moved], axis=1)
         gradients, points = with_gradient(on_rays, pairs, pairs)[1], arrays["points"]
+        # Most of a step's work. No slope is taken at these points, so they can do with less precision than the rays.
+        outputs: Any = DistanceNetwork(self.config.decoder, product_dtype(train=True)).apply(
+            {"params": params["distance"]}, points, _pixels_at(features, camera, solid.box, points), code
+        )
         errors = {
-            "points": jnp.abs(solid.field(points, points)[0] - read_grid(arrays["grid"], points)),
+            "points": jnp.abs(outputs[0] - read_grid(arrays["grid"], points)),
             "distance": jnp.abs(marched.distance - read_grid(arrays["grid"], marched.points)).mean(axis=1),
             "smoothness": safe_norm(normalize(gradients[:, 0]) - normalize(gradients[:, 1])),
             "eikonal": (safe_norm(gradients[:, 0]) - 1) ** 2,
@@ -212,6 +217,10 @@ def _batch_of_one(tree: Any) -> Any:
 def _camera(arrays: Mapping[str, Any]) -> Camera:
     """Whose picture is the encoder's window, with sides of 1."""
     return Camera(arrays["camera_rotation"], arrays["camera_translation"], arrays["lens"], (1, 1))
+
+
+def _pixels_at(features: Features, camera: Camera, box: Box, points: Array) -> Array:
+    return features.at(camera.project(box.to_world(points))[..., :2])
 
 
 def _beta(params: Any) -> Array:
