@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxrecon.config import OptimiserConfig, TrainConfig
 from jaxrecon.methods import DEVICE_AXIS, Outcome, Step, Trainable, Weights
+from jaxrecon.training.compiler import step_options
 from jaxrecon.training.packing import Packed, pack, unpack
 
 
@@ -57,7 +58,12 @@ def initial_state(method: Trainable, config: TrainConfig) -> TrainState:
 def traced_initial_state(method: Trainable, config: TrainConfig) -> jax.stages.Traced:
     """Gives the state's shapes at once, and the state if it is compiled."""
     quickly = {"xla_backend_optimization_level": 0}  # It runs once, so optimising it would cost more than it saves.
-    return jax.jit(functools.partial(initial_state, method, config), compiler_options=quickly).trace()
+    # A GPU would spend a minute on compiling and tuning kernels for it.
+    on_host = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+    place = jax.sharding.make_single_device_sharding(jax.local_devices(backend="cpu" if on_host else None)[0])
+    return jax.jit(
+        functools.partial(initial_state, method, config), out_shardings=place, compiler_options=quickly
+    ).trace()
 
 
 def gradients(
@@ -130,7 +136,7 @@ def parallel_step(
 
     Each phase is compiled by itself: inside a `lax.switch`, a convolution's gradient is 30 times slower on a CPU.
     """
-    return jax.pmap(
+    step = jax.pmap(
         functools.partial(train_step, method, config),
         DEVICE_AXIS,
         in_axes=(None, None, None, 0),
@@ -139,3 +145,6 @@ def parallel_step(
         donate_argnums=1,
         devices=devices,
     )
+    # `pmap` takes no options itself. Within `jit` it wants global arrays, which several processes do not pass.
+    options = step_options(devices[0]) if jax.process_count() == 1 else {}
+    return jax.jit(step, static_argnums=0, donate_argnums=1, compiler_options=options) if options else step
