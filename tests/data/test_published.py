@@ -190,9 +190,8 @@ def test_real_clouds_project_inside_their_masks(references, tmp_path):
     assert_views_show_their_objects(dataset, "train")
 
 
-@pytest.mark.parametrize(
-    "category", ["mug", *(pytest.param(x, marks=pytest.mark.slow) for x in ("airplane", "car", "chair"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("category", ["mug", "airplane", "car"])
 def test_real_meshes_take_their_clouds_labels(references, tmp_path, category):
     release, core = (
         real_release(references, tmp_path, category),

@@ -20,6 +20,7 @@ def pictures(data, count):
     return [views[5 * index]["image"] for index in range(count)]
 
 
+@pytest.mark.xdist_group("first run")  # The other worker then finds it compiled.
 def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(run, data):
     model, images = jaxrecon.load(run), pictures(data, 9)
     together = model.reconstruct_prepared(images)
@@ -31,6 +32,7 @@ def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(run, data):
     assert np.abs(together[3].vertices - together[8].vertices).max() > 1e-5
 
 
+@pytest.mark.xdist_group("first run")
 def test_until_the_codes_grow_every_picture_gives_one_prototype(run, data):
     model = jaxrecon.load(run)
     early = model.weights._replace(progress=np.float32(-1))  # The tiny run's first milestone is 0.

@@ -180,8 +180,8 @@ def test_each_category_trains_from_its_builder_and_is_scored(category, tmp_path)
     )
     write_random_vgg(tmp_path)
     changes = NARROW | changes | {"steps": 2, "batch_size": 1, "method.losses.vgg": str(tmp_path)}
-    if category not in ("car", "bird"):  # A quarter of the compilation, and the same code in every preset.
-        changes["method.losses.texture_swap"] = 0.0
+    if category not in ("car", "bird", "mug"):  # Half of the compilation, and the same code in every preset.
+        changes |= {"method.losses.shape_swap": 0.0, "method.losses.texture_swap": 0.0}
     config = jaxrecon.preset(name, data=tmp_path / "data", out=tmp_path / "run", changes=changes)
     assert "small" in name or config.seed == RECIPES[category].seed
     logged = json.loads((jaxrecon.train(config) / "metrics.jsonl").read_text())
