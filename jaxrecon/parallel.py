@@ -1,12 +1,11 @@
 """Work on the host's cores."""
 
-import collections
 import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import loky
@@ -18,7 +17,7 @@ _task: Callable[[Any], Any]  # In a worker process.
 
 def usable_cores() -> int:
     """The cores that this process may run on, which a cluster's scheduler may have limited."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def map_in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -41,14 +40,8 @@ def map_on_all_cores[Item, Result](function: Callable[[Item], Result], items: Se
 
 
 def _map[Item, Result](pool: Executor, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    pending: collections.deque[Future[Result]] = collections.deque()
     with pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 4 * usable_cores():
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from Executor.map(pool, function, items, buffersize=4 * usable_cores())  # loky's own has no buffer.
 
 
 def _start_worker(function: Callable[[Any], Any], parent: int) -> None:

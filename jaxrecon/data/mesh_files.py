@@ -57,7 +57,7 @@ class _Neighbours(trimesh.resolvers.FilePathResolver):
     def get(self, name: str) -> bytes:
         try:
             return super().get(name)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             warn(f"{Path(self.parent, name)} is missing, so the mesh that names it is read without it.")
             raise
 

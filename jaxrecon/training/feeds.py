@@ -53,7 +53,7 @@ def _of_objects(method: Method, config: TrainConfig, dataset: Dataset, held_out:
         return scores["part_iou" if "part_iou" in scores else "mask_iou"]
 
     def validate(weights: Weights) -> float:
-        return statistics.fmean(map(overlap, method.reconstruct(weights, images), views))
+        return statistics.fmean(map(overlap, method.reconstruct(weights, images), views, strict=True))
 
     return Feed(dataset.batches(method.inputs, config.batch_size, config.seed, config.flip, share), preview, validate)
 

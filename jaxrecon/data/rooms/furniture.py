@@ -1,11 +1,11 @@
 """What stands in generated rooms: procedural furniture or the user's meshes, and their signed distance grids."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import igl
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
@@ -132,13 +132,10 @@ def grid_of(mesh: LabelledMesh) -> Float[np.ndarray, "64 64 64"]:
 
     A node is inside if the faces wind round it, which forgives holes, or enclose it, which forgives flipped faces.
     """
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        import point_cloud_utils
-
-    nodes = np.indices((GRID_SIDE,) * 3).reshape(3, -1).T.copy() * (2 / (GRID_SIDE - 1)) - 1
-    vertices, faces = np.ascontiguousarray(FILL * mesh.vertices / half_size_of(mesh)), np.int32(mesh.faces)
-    distance = point_cloud_utils.closest_points_on_mesh(nodes, vertices, faces)[0].reshape((GRID_SIDE,) * 3)
-    winding = point_cloud_utils.triangle_soup_fast_winding_number(vertices, faces, nodes).reshape(distance.shape)
+    nodes = np.indices((GRID_SIDE,) * 3).reshape(3, -1).T * (2 / (GRID_SIDE - 1)) - 1
+    vertices, faces = FILL * mesh.vertices.astype(float) / half_size_of(mesh), mesh.faces.astype(np.int64)
+    distance = np.sqrt(igl.point_mesh_squared_distance(nodes, vertices, faces)[0]).reshape((GRID_SIDE,) * 3)
+    winding = igl.fast_winding_number(vertices, faces, nodes).reshape(distance.shape)
     shell = distance < THICKENING
     inside = (np.abs(winding) > 0.5) | (ndimage.binary_fill_holes(shell) & ~shell)
     return np.where(inside, -distance, distance) - THICKENING
