@@ -1,7 +1,9 @@
 """What the verbs ask of JAX before they start. A user's own choices stand."""
 
 import contextlib
+import ctypes
 import os
+import platform
 
 import jax
 import platformdirs
@@ -11,6 +13,8 @@ from jaxrecon.parallel import usable_cores
 
 _MOST_CPU_DEVICES = 4  # Each repeats the optimiser's work.
 _CACHE_BYTES = 2 * 2**30
+_HEAP_BYTES = 64 * 2**20  # The largest heap that glibc gives a thread.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
 
 
 def split_cpu_into_devices() -> None:
@@ -22,6 +26,16 @@ def split_cpu_into_devices() -> None:
     if not chosen:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", min(usable_cores(), _MOST_CPU_DEVICES))
+
+
+def keep_scratch_memory() -> None:
+    """On a CPU, has glibc keep what a step frees. Faulting it in again takes up to a quarter of the next step."""
+    chosen = any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc" and not chosen:
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, _HEAP_BYTES):  # An older glibc refuses, and the others would then slow it.
+            mallopt(_M_TOP_PAD, _HEAP_BYTES)
+            mallopt(_M_TRIM_THRESHOLD, _HEAP_BYTES)
 
 
 def keep_compiled_code() -> None:

@@ -22,7 +22,7 @@ from jaxrecon.geometry.meshes import icosphere
 from jaxrecon.geometry.points import LabelledPoints
 from jaxrecon.methods import PRESETS, name_of
 from jaxrecon.nn.vgg import random_vgg
-from jaxrecon.runtime import split_cpu_into_devices
+from jaxrecon.runtime import keep_scratch_memory, split_cpu_into_devices
 from jaxrecon.training import hosts
 from jaxrecon.training.recorder import say
 from jaxrecon.verbs.model import Model
@@ -70,6 +70,7 @@ def bench(presets: Sequence[str] | None = None) -> Benchmark:
     By default the presets are all the full-size ones, or on a CPU the small one of each method.
     """
     split_cpu_into_devices()
+    keep_scratch_memory()
     if presets is None:
         presets = _ON_A_CPU if jax.default_backend() == "cpu" else [x for x in PRESETS if not x.endswith("-small")]
     configs = {name: find_preset(name)("chair", "", "") for name in presets}

@@ -12,7 +12,7 @@ from jaxrecon.errors import InputError
 from jaxrecon.files import PathLike, absolute
 from jaxrecon.methods import PRESETS
 from jaxrecon.methods.registry import Preset
-from jaxrecon.runtime import keep_compiled_code, split_cpu_into_devices
+from jaxrecon.runtime import keep_compiled_code, keep_scratch_memory, split_cpu_into_devices
 from jaxrecon.training import loop, run_folder
 
 
@@ -39,4 +39,5 @@ def train(config: TrainConfig) -> Path:
     """Trains, or continues the run in `config.out`, and returns its folder."""
     split_cpu_into_devices()
     keep_compiled_code()
+    keep_scratch_memory()
     return loop.train(config)

@@ -12,6 +12,8 @@ _SMALL = {
     "steps": 6000,
     "batch_size": 16,
     "optimiser.learning_rate": 1.5e-3,
+    "reporting.picture_every": 2000,
+    "reporting.save_every": 2000,
     "method.network.encoder": "plain",
     "method.network.encoder_width": 32,
     "method.network.head_width": 64,
