@@ -10,9 +10,6 @@ _NVIDIA = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,"
     "WHILE,CONVOLUTION",
     "xla_gpu_graph_min_graph_size": 1,
-    # These try many kernels for each operation, which takes minutes.
-    "xla_gpu_enable_triton_gemm": False,
-    "xla_gpu_experimental_enable_fusion_autotuner": False,
 }
 
 

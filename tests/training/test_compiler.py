@@ -17,8 +17,8 @@ def test_only_nvidia_gpus_get_options_and_this_release_of_xla_knows_them(monkeyp
 
 
 def test_options_that_the_user_has_set_or_xla_has_dropped_are_left_out(monkeypatch):
-    kept = set(compiler.step_options(NVIDIA)) - {"xla_gpu_enable_triton_gemm"}
-    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
+    kept = set(compiler.step_options(NVIDIA)) - {"xla_gpu_graph_min_graph_size"}
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_graph_min_graph_size=5")
     monkeypatch.setitem(compiler._NVIDIA, "xla_gpu_no_such_option", True)
     assert set(compiler.step_options(NVIDIA)) == kept
 
