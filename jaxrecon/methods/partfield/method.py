@@ -26,6 +26,8 @@ from jaxrecon.part_mesh import PartMesh
 from jaxrecon.part_solids import PartSolids
 from jaxrecon.render.prisms import trace_prisms
 
+_REACH_FADES = (0.4, 0.6)  # Shares of the run.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PartfieldConfig(MethodConfig):
@@ -123,7 +125,9 @@ class Partfield:
     def _compare(self, solid: Assembly, camera: Camera, samples: Samples, progress: Array) -> dict[str, Array]:
         config = self.config.losses
         softness = jnp.interp(progress, jnp.array([0, self.config.stages.milestones[-1]]), jnp.array(config.softness))
-        return weighted(config, picture_losses(solid, camera, samples, len(self.part_names), softness, config))
+        terms = picture_losses(solid, camera, samples, len(self.part_names), softness, config)
+        terms["reach"] *= jnp.interp(progress, jnp.array(_REACH_FADES), jnp.array([1, config.late_reach]))
+        return weighted(config, terms)
 
     def _samples(self, views: Mapping[str, Array], count: int, keys: Array) -> Samples:
         return jax.vmap(sample_pixels, (0, None, None, 0))(views, count, self.config.losses.thin_emphasis, keys)

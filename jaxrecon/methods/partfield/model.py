@@ -100,7 +100,7 @@ class PartfieldNetwork(nn.Module):
         inputs = jnp.pad(code, ((0, 0), (0, 4)), constant_values=1)
         decoder = Mlp(self.parts + math.prod(table) * _NUMBERS, network.decoder_width, zero_init=True, name="decoder")
         presence, numbers = jnp.split(decoder(inputs), [self.parts], axis=-1)
-        first = self.param("first", _scattered, table)
+        first = self.param("first", _scattered, table, self.shape)
         numbers = first + 0.5 * numbers.reshape(-1, *first.shape)
         centres, sizes, turns, roundness, opacity = jnp.split(numbers, [3, 6, 9, 10], axis=-1)
         least = self.shape.thinnest / 2
@@ -134,7 +134,11 @@ class PartfieldNetwork(nn.Module):
         ), poses
 
 
-def _scattered(key: Array, table: tuple[int, int]) -> Array:
+def _scattered(key: Array, table: tuple[int, int], shape: ShapeConfig) -> Array:
     """Small upright prisms round the middle."""
     centres = jax.random.uniform(key, (*table, 3), minval=-0.4, maxval=0.4)
+    if shape.mirrors == "z":
+        # Pairs that all start at one end stay there, and widen into panels where two pairs of legs belong.
+        row = np.column_stack([np.linspace(-0.25, 0.25, shape.mirrored), np.full(shape.mirrored, 0.22)])
+        centres = centres.at[:, shape.centred :, ::2].set(row)
     return jnp.zeros((*table, _NUMBERS)).at[..., :3].set(centres).at[..., 3:6].set(-1.2)

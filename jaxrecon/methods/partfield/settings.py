@@ -80,6 +80,8 @@ class LossConfig:
     part: float = 1.0
     reach: float = 15.0
     """Of a pull on the nearest prism of the right part, from however far."""
+    late_reach: float = 0.3
+    """The share of that which is left late in a run. All of it would keep stray prisms between the true ones."""
     colour: float = 0.3
     swap: float = 0.4
     """Of the same losses on a neighbour's picture."""
@@ -112,4 +114,5 @@ class LossConfig:
         require(self, "rays search_rays thin_emphasis bank_size", 1)
         require(self, "softness temperature", 1e-4)
         require(self, "mask part reach colour swap presence joints part_joints area tilt pose balance detour", 0)
+        require(self, "late_reach", 0, 1)
         require(self, "least_angle", 0, 170)
